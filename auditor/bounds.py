@@ -1,0 +1,160 @@
+"""What is known of a GEMM's sizes, where out[M,N] = x[M,K] @ w[N,K].T and M counts tokens.
+
+A Shape is a union of boxes, and the true sizes lie in one of them. Evidence combines by intersection.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+UNBOUNDED = 1 << 62
+MAX_BOXES = 256
+MAX_FACTORED = 1 << 40
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@cache
+def divisors(number: int) -> tuple[int, ...]:
+    trial = np.arange(1, math.isqrt(number) + 1)
+    small = trial[number % trial == 0].tolist()
+    return tuple(sorted({*small, *(number // each for each in small)}))
+
+
+class Bounds(NamedTuple):
+    """The multiples of `step` from `low` to `high`."""
+
+    low: int = 1
+    high: int = UNBOUNDED
+    step: int = 1
+
+    @classmethod
+    def exactly(cls, value: int) -> "Bounds":
+        return cls(value, value)
+
+    @classmethod
+    def tiles(cls, count: int, tile: int, rounded_to: int = 1) -> "Bounds":
+        """The sizes that take `count` tiles, once the count is rounded up to a multiple of `rounded_to`."""
+        return cls(max(count - rounded_to, 0) * tile + 1, count * tile)
+
+    @classmethod
+    def multiples(cls, step: int) -> "Bounds":
+        return cls(step, UNBOUNDED, step)
+
+    @property
+    def value(self) -> int | None:
+        return self.low if self.low == self.high else None
+
+    @property
+    def bounded(self) -> bool:
+        return self.high < UNBOUNDED
+
+    def admits(self, value: int) -> bool:
+        return self.low <= value <= self.high and value % self.step == 0
+
+    def meet(self, other: "Bounds") -> "Bounds | None":
+        low, high = max(self.low, other.low), min(self.high, other.high)
+        step = math.lcm(self.step, other.step)
+        if step > 1:
+            low, high = cdiv(low, step) * step, high // step * step if high < UNBOUNDED else high
+        return None if low > high else Bounds(low, high, 1 if low == high else step)
+
+
+def hull(all_bounds: Iterable[Bounds]) -> Bounds:
+    parts = list(all_bounds)
+    if len(parts) == 1:
+        return parts[0]
+    low, high = min(part.low for part in parts), max(part.high for part in parts)
+    return Bounds(low, high, 1 if low == high else math.gcd(*(part.value or part.step for part in parts)))
+
+
+class Box(NamedTuple):
+    m: Bounds = Bounds()
+    n: Bounds = Bounds()
+    k: Bounds = Bounds()
+
+    def meet(self, other: "Box") -> "Box | None":
+        if (m := self.m.meet(other.m)) and (n := self.n.meet(other.n)) and (k := self.k.meet(other.k)):
+            return Box(m, n, k)
+        return None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A Shape with no boxes is a contradiction, and is false."""
+
+    boxes: frozenset[Box] = frozenset([Box()])
+    sources: tuple[str, ...] = ()
+
+    @classmethod
+    def any_of(cls, source: str, boxes: Iterable[Box]) -> "Shape":
+        return cls(frozenset(boxes), (source,))
+
+    @classmethod
+    def of(cls, source: str, **sizes: int | Bounds) -> "Shape":
+        bounds = {name: size if isinstance(size, Bounds) else Bounds.exactly(size) for name, size in sizes.items()}
+        return cls.any_of(source, [Box(**bounds)] if all(1 <= b.low <= b.high for b in bounds.values()) else [])
+
+    @classmethod
+    def tile_product(cls, source: str, tiles: int, tile_m: int, tile_n: int) -> "Shape":
+        """ceil(M / tile_m) * ceil(N / tile_n) == tiles."""
+        if min(tiles, tile_m, tile_n) < 1 or tiles > MAX_FACTORED:
+            return cls()
+        return cls.any_of(source, (Box(Bounds.tiles(d, tile_m), Bounds.tiles(tiles // d, tile_n)) for d in divisors(tiles)))
+
+    def __bool__(self) -> bool:
+        return bool(self.boxes)
+
+    def __and__(self, other: "Shape") -> "Shape":
+        boxes = frozenset(both for ours in self.boxes for theirs in other.boxes if (both := ours.meet(theirs)))
+        if boxes == self.boxes:
+            return self
+        sources = other.sources if boxes == other.boxes else tuple(dict.fromkeys(self.sources + other.sources))
+        narrowed = Shape(boxes, sources)
+        return narrowed if len(boxes) <= MAX_BOXES else Shape(frozenset([narrowed.hull]), sources)
+
+    def narrowed(self, evidence: "Shape") -> "Shape":
+        """The intersection, unless weaker `evidence` contradicts what is known; then it is about something else."""
+        return (self & evidence) or self
+
+    @cached_property
+    def hull(self) -> Box:
+        return Box(*(hull(sizes) for sizes in zip(*self.boxes, strict=True)))
+
+    @property
+    def exact(self) -> tuple[int, int, int] | None:
+        m, n, k = (bounds.value for bounds in self.hull)
+        return (m, n, k) if m and n and k else None
+
+    @property
+    def source(self) -> str:
+        return "+".join(self.sources) or "unknown"
+
+    def admits(self, m: int, n: int, k: int) -> bool:
+        return any(box.m.admits(m) and box.n.admits(n) and box.k.admits(k) for box in self.boxes)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """M * K / `size` lies in `counts`: a quantiser's input, in scale groups. `fits(m, k)` can rule out more."""
+
+    counts: range
+    size: int = 128
+    fits: Callable[[int, int], bool] = lambda m, k: True
+
+    def widths(self, m: int) -> list[int]:
+        """The K that go with a given M."""
+        candidates = (count // m * self.size for count in self.counts if count > 0 and count % m == 0)
+        return [k for k in candidates if self.fits(m, k)]
+
+    def shape(self, source: str) -> Shape:
+        if self.counts.stop > MAX_FACTORED:
+            return Shape()
+        pairs = ((m, count // m * self.size) for count in self.counts if count > 0 for m in divisors(count))
+        return Shape.any_of(source, (Box(m=Bounds(m, m), k=Bounds(k, k)) for m, k in pairs if self.fits(m, k)))

@@ -1,0 +1,82 @@
+"""A kernel's name and launch geometry become a Kernel: its role, and for a GEMM its path.
+
+Each library's module has FAMILIES and `decode(name, launch, gpu)`, which returns None for kernels of others.
+"""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from auditor.families import (
+    aiter,
+    composable_kernel,
+    cublas,
+    cutlass,
+    deepgemm,
+    engine_ops,
+    ggml,
+    marlin,
+    skinny,
+    tensile,
+    triton_gemms,
+)
+from auditor.families.kernel import ELEMENT_BYTES, UNRECOGNISED, Kernel, Path, Role, gemm
+from auditor.families.names import MAX_NAME_CHARS, identifier, normalise
+from auditor.readers.trace import Gpu, Signature
+
+LIBRARIES = (cutlass, cublas, deepgemm, marlin, triton_gemms, tensile, aiter, composable_kernel, skinny, ggml, engine_ops)
+FAMILIES = (*(family for library in LIBRARIES for family in library.FAMILIES), UNRECOGNISED)
+DTYPES = tuple({**ELEMENT_BYTES, **dict.fromkeys(ggml.TYPES.values())})
+
+NamedKernel = tuple[str, Path]  # a user's shell-style pattern, and the path of the kernels that match it
+
+# These use matrix instructions and may say "gemm", but are no GEMM of the model.
+_LOOKALIKES = (
+    (Role.ATTENTION, r"flash|fmha|attention|attn|sdpa|(?<![a-z])mla(?![a-z])|mqa_logits|Batch(Prefill|Decode)"),
+    (Role.OTHER, r"implicit_(gemm|convolve)|\bigemm_|ImplicitGemm|scudnn|_(fprop|wgrad|dgrad)|conv_(fwd|bwd)|cudnn"),
+)
+_OTHERS = (
+    (Role.COMMUNICATION, r"nccl|rccl|all_?reduce|all_?gather|reduce_?scatter|cross_device_reduce|all_?to_?all|deep_ep"),
+    (Role.ATTENTION, r"reshape_and_cache|concat_and_cache|rope|rotary|kvcache"),
+    (Role.RECURRENT, r"causal_conv1d|gated_delta|fused_recurrent|^chunk_|gdn_|selective_s(can|tate)"),
+    (Role.ROUTER, r"moe_align|topk_?gating|topk_?softmax|grouped_topk"),
+    (Role.GEMM, r"gemm|gemv|matmul|mat_?vec|mul_mat|(^|_)b?mm(_|$)"),
+    (Role.QUANTISE, r"quant"),
+    (Role.CONCAT, r"CatArrayBatchedCopy"),
+)
+_IGNORING_CASE = re.IGNORECASE
+
+
+def decode(launch: Signature, gpu: Gpu, named: Sequence[NamedKernel] = ()) -> Kernel:
+    for pattern, path in named:
+        if fnmatchcase(launch.name[:MAX_NAME_CHARS], pattern):
+            return gemm(path)
+    name = normalise(launch.name)
+    if (role := _lookalike(name)) is not None:
+        return Kernel(role)
+    for library in LIBRARIES:
+        if kernel := library.decode(name, launch, gpu):
+            return kernel
+    return _other(name)
+
+
+@lru_cache(maxsize=4096)
+def _lookalike(name: str) -> Role | None:
+    if name.startswith(("Cijk_", "triton_tem_fused_mm", "triton_tem_fused_addmm")) or "GemmUniversal" in name[:120]:
+        return None
+    start = re.sub("flashinfer", "", name[:200], flags=_IGNORING_CASE)
+    return next((role for role, pattern in _LOOKALIKES if re.search(pattern, start, _IGNORING_CASE)), None)
+
+
+@lru_cache(maxsize=4096)
+def _other(name: str) -> Kernel:
+    kind = identifier(name)
+    if kind in ("device_kernel", "Kernel", "Kernel2", "kentry"):  # launchers, named by their argument
+        kind = identifier(name.partition("<")[2]) + "_gemm" * ("gemm::kernel" in name[:200])
+    if re.search("FillFunctor|direct_copy_kernel|constant_pad", name):
+        return Kernel(Role.FILL)
+    if re.match("triton_(poi|red|per)_", kind):  # named after every operator that it touches
+        return Kernel()
+    role = next((role for role, pattern in _OTHERS if re.search(pattern, kind, _IGNORING_CASE)), Role.OTHER)
+    return gemm(Path(UNRECOGNISED, kind[:60])) if role == Role.GEMM else Kernel(role)

@@ -1,0 +1,32 @@
+"""The CSV of `nsys stats --report cuda_gpu_trace`."""
+
+import re
+from pathlib import Path
+
+from auditor.errors import InputError
+from auditor.readers import tables
+from auditor.readers.trace import BLOCK, GRID, Gpu, Trace, TraceBuilder
+
+
+def matches(header: tables.Header) -> bool:
+    return "grdx" in header.names
+
+
+def read(path: Path, header: tables.Header) -> Trace:
+    start, duration = header.pick("start (ns)", "start(ns)"), header.pick("duration (ns)", "duration(ns)")
+    if not start or not duration:
+        raise InputError("no Start (ns) and Duration (ns) columns; export again without --timeunit")
+    optional = {axis: f"grd{axis[-1]}" for axis in GRID} | {axis: f"blk{axis[-1]}" for axis in BLOCK}
+    optional |= {"correlation": "corrid", "process": "ctx", "stream": "strm"}
+    integers = {"start_ns": start, "duration_ns": duration} | optional
+    builder, names = TraceBuilder(), {}
+    for chunk, strings in tables.batches(path, header, integers, {"name": "name", "device": "device"}, optional):
+        devices = tables.numbers(chunk["device"], strings["device"])
+        for code, device in set(zip(chunk["device"].tolist(), devices.tolist(), strict=True)):
+            names[device] = re.sub(r"\s*\(\d+\)$", "", strings["device"][code])
+        is_kernel = chunk["grid_x"] > 0  # copies and fills have no grid
+        builder.add({name: c[is_kernel] for name, c in (chunk | {"device": devices}).items()}, strings["name"])
+    trace = builder.build("nsys cuda_gpu_trace CSV")
+    trace.gpus = {rank: Gpu(names[rank[1]], warp_size=32) for rank in trace.ranks}
+    trace.notes.append("This CSV names no processes and omits graphs traced as a whole; the SQLite export has both.")
+    return trace
