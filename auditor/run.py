@@ -56,8 +56,8 @@ class Run:
     partial: bool
 
 
-def reduce_file(path: File, options: Options) -> Run:
-    return reduce_trace(read_trace(path, options.captures), str(path), options)
+def reduce_file(path: File, options: Options, shown_as: str = "") -> Run:
+    return reduce_trace(read_trace(path, options.captures), shown_as or str(path), options)
 
 
 def reduce_trace(trace: Trace, file: str, options: Options) -> Run:
@@ -120,7 +120,8 @@ def _reduce_rank(trace: Trace, key: tuple[int, int], annotations: Annotations, o
         path, call = context.kernel.path, context.call
         assert path
         path = replace(path, dtype=call.dtype) if call and not path.dtype else path
-        details = (call.batch, call.bias) if call else (None, None)
+        unbatched = path.scaling == "block" and not path.grouped
+        details = (call.batch, call.bias) if call else (1 if unbatched else None, None)
         alike = (context.launch, path, shape, context.place, *details, len(context.leading) + len(context.trailing))
         group_of_context.append(numbered.setdefault(alike, len(numbered)))
     result.groups = [Group(rank, *alike) for alike in numbered]
@@ -141,4 +142,6 @@ def _reduce_rank(trace: Trace, key: tuple[int, int], annotations: Annotations, o
         roles = np.full(len(trace.signatures), Role.OTHER, np.int8)
         roles[list(kernels)] = [kernel.role for kernel in kernels.values()]
         result.timeline = attribute(start_ns, duration_ns, roles[signature], hidden, gemms, helper_rows, owners, group)
+        counts = np.bincount(np.delete(signature, np.concatenate([gemms, helper_rows])))
+        result.timeline.others = {trace.signatures[code]: int(counts[code]) for code in np.flatnonzero(counts)}
     return result

@@ -1,12 +1,13 @@
 """Divides one GPU's wall time among its kernels. Kernels that overlap share the time equally, so it counts once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from auditor.columns import Column
 from auditor.families.kernel import Role
+from auditor.readers.trace import Signature
 
 KINDS = {
     "attention": (Role.ATTENTION, Role.RECURRENT),
@@ -23,6 +24,7 @@ class Timeline:
     rest_ns: dict[str, float]  # by kind, with idle time
     gemm_ns: Column  # of each GEMM launch with its helpers, in time order
     gemm_group: Column
+    others: dict[Signature, int] = field(default_factory=dict)  # launches of the kernels that are no GEMM's
 
 
 def shares(start_ns: Column, duration_ns: Column) -> Column:

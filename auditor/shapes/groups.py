@@ -1,9 +1,11 @@
 """Launches that are alike in everything known about them. All later stages work on these, never on rows."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from auditor.bounds import Shape
+from auditor.bounds import Bounds, Shape
 from auditor.families.kernel import ELEMENT_BYTES, Path
 from auditor.readers.trace import Gpu, Signature
 
@@ -55,3 +57,31 @@ class Group:
         if n.value and k.value:
             return (self.path.dtype, n.value, k.value, self.batch or 1)
         return (self.path.dtype, self.place, k) if self.place and k.bounded else ()
+
+
+def bounds_fields(shape: Shape) -> dict[str, int | None]:
+    """m_min to k_max, with None for a bound that says nothing."""
+    fields = {}
+    for axis, bounds in zip("mnk", shape.hull, strict=True):
+        fields[f"{axis}_min"] = bounds.low if bounds.low > 1 or bounds.bounded else None
+        fields[f"{axis}_max"] = bounds.high if bounds.bounded else None
+    return fields
+
+
+def likely_widths(groups: Iterable[Group]) -> dict[tuple, int]:
+    """A likely N for each weight that is known only by its place. Replay needs a point; this is never a bound.
+
+    Small launches of a weight show N to within a tile, and a gated MLP's input is twice as wide as its output's K.
+    """
+    windows: dict[tuple, Bounds | None] = {}
+    depths = defaultdict(set)
+    for group in groups:
+        _, n, k = group.shape.hull
+        if group.weight and not n.value:
+            known = windows.get(group.weight, Bounds())
+            windows[group.weight] = known and known.meet(n)
+            depths[group.place].add(k.value)
+    widths = {weight: n.high for weight, n in windows.items() if n and n.bounded}
+    if len(depths["mlp-out"]) == 1 and (depth := depths["mlp-out"].pop()):
+        widths |= {weight: 2 * depth for weight, n in windows.items() if "mlp-in" in weight and n and n.admits(2 * depth)}
+    return widths

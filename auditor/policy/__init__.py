@@ -1,0 +1,1 @@
+"""YAML policies become verdicts and findings."""

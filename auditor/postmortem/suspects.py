@@ -1,0 +1,62 @@
+"""Likely misroutes that no rule covers. Each launch counts towards one suspect at most."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from auditor.policy.estimates import Comparables
+from auditor.policy.findings import Finding, Flagged, ranked
+from auditor.postmortem import contrasts
+from auditor.postmortem.signs import Sign, signs
+from auditor.shapes.groups import Group
+
+MIN_TIME_SHARE, MIN_RECOVERABLE_SHARE = 0.02, 0.01  # of GEMM time
+_VAGUE = ("few-workgroups", "costly-helpers", "below-roofline")
+
+
+@dataclass
+class Suspect(Finding):
+    replay: tuple[str, str] = ("", "auto")
+
+
+def find_suspects(groups: Sequence[Group], explained: Collection[Group]) -> tuple[list[Suspect], int]:
+    """The suspects that matter, by recoverable time, and how many were too small to show."""
+    own = {group: sign for group in groups if (sign := next(signs(group), None))}
+    contrasted = {flagged.group: (sign, flagged) for sign, flagged in (*contrasts.odd_ranks(groups), *contrasts.cliffs(groups))}
+    suspicious = {*own, *contrasted, *explained}
+    comparables = Comparables(group for group in groups if group not in suspicious)
+    found: dict[tuple, list[tuple[Sign, Flagged]]] = defaultdict(list)
+    for group in (group for group in groups if group in suspicious and group not in explained):
+        sign, flagged = contrasted.get(group) or (own[group], Flagged(group))
+        if group in own and own[group].rule not in _VAGUE:
+            sign = own[group]
+        if sign.rule == "padding-kernels":
+            flagged.recoverable_ns = group.helper_ns
+        elif flagged.recoverable_ns is None:
+            flagged.recoverable_ns = comparables.recoverable_ns(group)
+        reason = "" if sign.rule in ("cliff", "one-shape-two-paths") else sign.reason
+        found[sign.rule, group.path.family, reason].append((sign, flagged))
+
+    total_ns = sum(group.time_ns + group.helper_ns for group in groups)
+    suspects = [_suspect(members) for members in found.values()]
+    shown = [
+        suspect
+        for suspect in suspects
+        if suspect.time_ns + suspect.helper_ns >= MIN_TIME_SHARE * total_ns
+        and (suspect.estimated_launches < suspect.launches or (suspect.recoverable_ns or 0) >= MIN_RECOVERABLE_SHARE * total_ns)
+    ]
+    return ranked(shown), len(suspects) - len(shown)
+
+
+def _suspect(members: list[tuple[Sign, Flagged]]) -> Suspect:
+    """Worded after its costliest group. A rule that only forbids a path is limited to the shapes seen."""
+    sign, top = max(members, key=lambda member: member[1].group.time_ns)
+    flagged = [each for _, each in members]
+    when = sign.when
+    if when == "true":
+        limits = []
+        for axis, bounds in zip("mnk", top.group.shape.hull, strict=True):
+            limits += [f"{axis} == {bounds.low}" if bounds.value else f"{bounds.low} <= {axis} <= {bounds.high}"] * bounds.bounded
+        when = " and ".join(limits) or "true"
+    launches = sum(each.group.launches for each in flagged)
+    return Suspect(sign.rule, "suspect", flagged, launches, when, sign.expect, reason=sign.reason, replay=sign.replay)

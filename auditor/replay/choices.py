@@ -1,0 +1,94 @@
+"""The two things that a replay compares."""
+
+import re
+import shlex
+from dataclasses import dataclass, replace
+
+import msgspec
+import yaml
+
+from auditor.errors import InputError, suggest
+from auditor.families.kernel import Path
+from auditor.policy.loading import Policy
+from auditor.policy.schema import PathFields
+from auditor.replay.problem import Problem
+
+TORCH = ("torch", "torch-padded", "torch-tf32")
+AUTO = "auto"  # a twin whose tile is fitted to each shape
+DTYPES = {
+    **{f"fp8-{scaling}": ("fp8", scaling) for scaling in ("block", "row", "tensor")},
+    **{dtype.lower(): (dtype, "none") for dtype in ("bf16", "fp16", "fp32", "q4_K", "q6_K", "q8_0")},
+}
+_FUNCTION = re.compile(r"[\w.]+:\w+")
+_OPERANDS = ("label", "dtype", "out_dtype", "scaling", "layout", "math", "grouped")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A path; or one of TORCH, AUTO or a user's `module:function`, which have a name alone."""
+
+    name: str
+    path: Path | None = None
+    environment: tuple[tuple[str, str], ...] = ()  # if any, it runs in a child process
+
+    @property
+    def is_function(self) -> bool:
+        return self.path is None and self.name not in (*TORCH, AUTO)
+
+    def __str__(self) -> str:
+        return " ".join([*(f"{key}={value}" for key, value in self.environment), self.name])
+
+
+def parse_choice(text: str, policies: list[Policy]) -> Choice:
+    """From the command line, the only place that can name code to run."""
+    for policy in policies:
+        if text in policy.paths:
+            family = "".join(policy.scope.family[:1]) or "twin"
+            return Choice(text, Path(**{"family": family} | policy.paths[text], label=text))
+    if text in (*TORCH, AUTO) or _FUNCTION.fullmatch(text):
+        return Choice(text)
+    if "=" not in text:
+        names = [*TORCH, AUTO, *(name for policy in policies for name in policy.paths)]
+        raise InputError(f"--paths: no path is called {text!r}; {suggest(text, names)}")
+    try:
+        given = {key: yaml.safe_load(value) for key, _, value in (part.partition("=") for part in text.split("+"))}
+        msgspec.convert(given, PathFields)
+    except (msgspec.ValidationError, yaml.YAMLError) as error:
+        raise InputError(f"--paths: {text!r}: {str(error).splitlines()[0]}") from None
+    return Choice(text, Path(**{"family": "twin"} | given, label=text))
+
+
+def spelled(path: Path) -> str:
+    """As `--paths` takes it."""
+    fields = {key: value for key, value in path.known().items() if key not in _OPERANDS and value is not False}
+    return "+".join(f"{key}={str(value).lower()}" for key, value in fields.items())
+
+
+def operands_for(choice: Choice) -> str:
+    """The `--dtype` that a path's library is known for."""
+    family = choice.path.family if choice.path else ""
+    if choice.path and choice.path.dtype:
+        return f"fp8-{choice.path.scaling or 'block'}" if choice.path.dtype == "fp8" else choice.path.dtype
+    return "fp8-block" if re.search("blockwise|aiter|deepgemm", family) else "q4_K" if "ggml" in family else "bf16"
+
+
+def with_operands(problem: Problem, dtype: str) -> Problem:
+    if dtype.lower() not in DTYPES:
+        raise InputError(f"--dtype: unknown type {dtype!r}; {suggest(dtype, DTYPES)}")
+    element, scaling = DTYPES[dtype.lower()]
+    return replace(problem, dtype=element, scaling=scaling)
+
+
+def library_command(problem: Problem, path: Path | None) -> str:
+    """How to time the real kernel, where the library has a benchmark of its own. BLAS calls N `m`, and M `n`."""
+    family, (m, n, k) = path.family if path else "", (problem.m, problem.n, problem.k)
+    if family == "tensile" and problem.dtype in ("bf16", "fp16", "fp32"):
+        kind = f"{problem.dtype.replace('fp', 'f')}_r"
+        types = " ".join(f"--{operand}_type {kind}" for operand in "abcd")
+        return (
+            f"hipblaslt-bench -m {n} -n {m} -k {k} --transA {problem.layout[0].upper()} --transB {problem.layout[1].upper()} "
+            f"--batch_count {problem.batch} {types} --compute_type f32_r --algo_method all --print_kernel_info"
+        )
+    if family.startswith("ggml"):
+        return f"test-backend-ops perf -o MUL_MAT -p {shlex.quote(f'type_a={problem.dtype},type_b=f32,m={n},n={m},k={k}')}"
+    return ""

@@ -1,0 +1,122 @@
+"""One side of a comparison, in this process or in a child with an environment of its own."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path as File
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from auditor import kernels
+from auditor.readers.trace import Gpu
+from auditor.replay import native, timer, twins
+from auditor.replay.choices import TORCH, Choice
+from auditor.replay.inputs import make_operands, new_output
+from auditor.replay.problem import Problem
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: str
+    gpu: Gpu
+    library: File | None = None
+
+    @classmethod
+    def here(cls, device: str, library: File | None = None) -> "Bench":
+        if device == "cpu":
+            return cls(device, Gpu("CPU, under Triton's interpreter", sms=8))
+        found = torch.cuda.get_device_properties(torch.cuda.current_device())
+        arch = found.gcnArchName if torch.version.hip else f"sm{found.major}{found.minor}"
+        return cls(device, Gpu.of(found.name, arch, found.multi_processor_count), library)
+
+
+@lru_cache(maxsize=1)
+def shared_operands(problem: Problem, seed: int, bench: Bench) -> kernels.Operands:
+    return make_operands(problem, seed, bench.device, bench.gpu.arch)
+
+
+class Side:
+    def __init__(self, choice: Choice, bench: Bench, problem: Problem, is_native: bool) -> None:
+        self._choice, self._bench, self._problem, self._is_native = choice, bench, problem, is_native
+        self._rows = 0
+        self.bound = self._bind(0)
+        self.notes = self.bound.notes
+        if is_native and bench.device != "cpu" and not choice.path:
+            ran = ", ".join(f"{path.family} {path.label}" for path in native.launched_paths(self.bound.launch))
+            self.notes.append(f"The profiler shows that {choice} ran {ran or 'no GEMM kernel that is recognised'}.")
+
+    @property
+    def padded(self) -> bool:
+        return self._rows > self._problem.m
+
+    def _bind(self, seed: int) -> native.Bound:
+        choice, problem = self._choice, self._problem
+        operands, out = shared_operands(problem, seed, self._bench), new_output(problem, self._bench.device)
+        if choice.name in TORCH and not choice.path:
+            return native.pytorch(choice.name, operands, out)
+        if choice.is_function:
+            return native.function(choice.name, operands, out)
+        if self._is_native and choice.path:
+            native.load_vllm(self._bench.library)
+            self._rows = self._rows or native.rows_that_force(operands, out, choice.path)
+            notes = [f"vLLM reaches {choice.name} only with up to 3 more rows; their time is included."] * self.padded
+            return replace(native.vllm_rows(operands, out, self._rows), notes=notes)
+        config = twins.configure(choice.path, problem, self._bench.gpu.sms)
+        lacks = twins.unmodelled(choice.path)
+        notes = [f"The twin of {choice.name} does not model {'; '.join(lacks)}."] * bool(lacks)
+        return native.Bound(kernels.prepare(operands, out, config), out, notes)
+
+    def output(self, seed: int) -> torch.Tensor:
+        """Run once, into an output poisoned with NaN."""
+        bound = self._bind(seed) if seed else self.bound
+        bound.out.fill_(float("nan"))
+        bound.launch()
+        return bound.out
+
+    def times_ns(self, count: int) -> list[float]:
+        return timer.stopwatch().times_ns([self.bound.launch] * count)
+
+
+_in_child: list[Side] = []
+
+
+def _child_start(*arguments: Any) -> tuple[list[str], bool]:
+    _in_child[:] = [Side(*arguments)]
+    return _in_child[0].notes, _in_child[0].padded
+
+
+def _child_output(seed: int) -> tuple[Any, torch.dtype]:
+    out = _in_child[0].output(seed)
+    return out.contiguous().view(torch.uint8).cpu().numpy(), out.dtype
+
+
+def _child_times(count: int) -> list[float]:
+    return _in_child[0].times_ns(count)
+
+
+class Child:
+    """A process for one choice. Libraries read their variables once, as they load."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with patch.dict(os.environ, choice.environment):
+            self.pool.submit(int)  # starts the process
+        self.notes: list[str] = []
+        self.padded = False
+
+    def start(self, bench: Bench, problem: Problem, is_native: bool) -> "Child":
+        self._device = bench.device
+        self.notes, self.padded = self.pool.submit(_child_start, self._choice, bench, problem, is_native).result()
+        return self
+
+    def output(self, seed: int) -> torch.Tensor:
+        raw, dtype = self.pool.submit(_child_output, seed).result()
+        return torch.from_numpy(raw).view(dtype).to(self._device)
+
+    def times_ns(self, count: int) -> list[float]:
+        return self.pool.submit(_child_times, count).result()
