@@ -5,9 +5,25 @@ from typing import TYPE_CHECKING, Any
 from auditor.errors import InputError
 
 if TYPE_CHECKING:
-    from auditor.api import audit, diff, launches
+    from auditor.api import audit, check_options, diff, launches, list_rules, render, replay_findings, scrub
 
-__all__ = ["InputError", "audit", "diff", "launches"]
+__all__ = [
+    "InputError",
+    "audit",
+    "check_options",
+    "diff",
+    "launches",
+    "list_rules",
+    "render",
+    "replay_findings",
+    "scrub",
+]
+
+
+def version() -> str:
+    from importlib import metadata
+
+    return metadata.version("gemm-dispatch-auditor")
 
 
 def __getattr__(name: str) -> Any:

@@ -106,7 +106,9 @@ class Shape:
         """ceil(M / tile_m) * ceil(N / tile_n) == tiles."""
         if min(tiles, tile_m, tile_n) < 1 or tiles > MAX_FACTORED:
             return cls()
-        return cls.any_of(source, (Box(Bounds.tiles(d, tile_m), Bounds.tiles(tiles // d, tile_n)) for d in divisors(tiles)))
+        return cls.any_of(
+            source, (Box(Bounds.tiles(d, tile_m), Bounds.tiles(tiles // d, tile_n)) for d in divisors(tiles))
+        )
 
     def __bool__(self) -> bool:
         return bool(self.boxes)

@@ -9,6 +9,11 @@ class InputError(Exception):
     """Bad input or usage. The message is one line that names the file, the place and the cause."""
 
 
+def printable(text: str) -> str:
+    """Control characters spelt out, so that text from a file cannot drive a terminal or break a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """The end of a message about a misspelt word: the nearest valid name, or else all of them."""
     names = sorted(valid)

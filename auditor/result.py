@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from auditor.families.kernel import UNRECOGNISED
+from auditor.families.kernel import UNRECOGNISED, Path
 from auditor.policy.findings import Finding
 from auditor.policy.judge import HOLDS, UNDECIDED, VIOLATED, WAIVED, Judgement
+from auditor.postmortem.contrasts import disagreements
 from auditor.postmortem.suspects import Suspect
+from auditor.replay.evidence import Evidence
 from auditor.run import RankRun, Run
-from auditor.shapes.groups import Group, bounds_fields, likely_widths
+from auditor.shapes.groups import Group, Rank, bounds_fields, likely_widths
 
 SCHEMA = 1
 BOUNDS_COLUMNS = [f"{axis}_{end}" for axis in "mnk" for end in ("min", "max")]
@@ -49,6 +51,9 @@ class Audit:
     small_suspects: int = 0
     failures: list[str] = field(default_factory=list)  # files that could not be read
     remarks: list[str] = field(default_factory=list)
+    has_weights: bool = False
+    command: str = ""  # that gives this audit
+    evidence: Evidence | None = None
 
     @property
     def ranks(self) -> list[RankRun]:
@@ -64,6 +69,13 @@ class Audit:
         for finding in self.judgement.findings:
             rules |= {each.group: (*rules.get(each.group, ()), finding.rule) for each in finding.flagged}
         return rules
+
+    @cached_property
+    def disagreements(self) -> dict[Rank, tuple[set[Path], set[Path]]]:
+        return disagreements({each.rank: {group.path for group in each.groups} for each in self.ranks})
+
+    def replay_command(self, suspect: Suspect) -> str:
+        return f"{self.command} --replay --only {suspect.rule}"
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -93,19 +105,34 @@ class Audit:
         for run in self.runs:
             for note in run.notes:
                 files[note].append(run.file)
-        own = [f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: " * several + n for n, names in files.items()]
-        return [*(f"Not read: {failure}" for failure in self.failures), *self.remarks, *own, *self.judgement.notes]
+        own = [
+            f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: " * several + n
+            for n, names in files.items()
+        ]
+        seen = self.coverage
+        hidden = [
+            f"{seen.hidden_graph_replays:,} graph replays hide their kernels ({seen.hidden_graph_ns:,} ns). "
+            "Capture with --cuda-graph-trace=node to see them."
+        ] * bool(seen.hidden_graph_replays)
+        empty = [
+            f"{run.file} has no kernels. If workers are child processes, capture with `audit record`."
+            for run in self.runs
+            if not run.ranks
+        ]
+        return [*self.failures, *hidden, *empty, *self.remarks, *own, *self.judgement.notes]
 
     @property
     def doubts(self) -> list[str]:
         """Why a trace without violations still does not pass."""
         tallies = self.judgement.tallies
         reasons = {
-            "a trace could not be read": self.failures,
+            "a trace is unreadable or cut short": self.failures,
             "a trace has no kernels": any(not run.ranks for run in self.runs),
             "nothing was judged": not self.coverage.judged_launches,
             "graphs hide kernels": self.coverage.hidden_graph_replays,
-            "an error-level rule is undecided": any(t.rule.severity == "error" and t.groups[UNDECIDED] for t in tallies),
+            "an error-level rule is undecided": any(
+                t.rule.severity == "error" and t.groups[UNDECIDED] for t in tallies
+            ),
             "some kernels have no valid duration": any(run.partial for run in self.runs),
         }
         return [reason for reason, holds in reasons.items() if holds]
@@ -153,13 +180,13 @@ class Audit:
         return sorted(merged.values(), key=lambda record: -record["time_ns"])
 
     @cached_property
-    def _likely_widths(self) -> dict[tuple, int]:
+    def likely_widths(self) -> dict[tuple, int]:
         return likely_widths(self.all_groups)
 
     def _finding_record(self, finding: Finding) -> dict[str, Any]:
         shapes = [
             bounds_fields(each.group.shape)
-            | {"n_likely": self._likely_widths.get(each.group.weight), "batch": each.group.batch}
+            | {"n_likely": self.likely_widths.get(each.group.weight), "batch": each.group.batch}
             | {"boxes": len(each.group.shape.boxes)}
             | {total: getattr(each.group, total) for total in ("launches", "time_ns", "helper_ns")}
             | {"recoverable_ns": each.recoverable_ns, "gpu": each.group.rank.gpu.name, "arch": each.group.rank.gpu.arch}
@@ -168,7 +195,9 @@ class Audit:
         ]
         record = {name: getattr(finding, name) for name in (*FINDING_COLUMNS, "helper_ns", "estimated_launches")}
         record |= {"considered_launches": finding.considered, "when": finding.when, "expect": finding.expect}
-        record |= {"replay_paths": list(finding.replay)} if isinstance(finding, Suspect) else {}
+        if isinstance(finding, Suspect):
+            record |= {"replay_paths": list(finding.replay), "replay_command": self.replay_command(finding)}
+            record |= {"rule_yaml": finding.as_rule}
         return record | {"evidence": list(finding.evidence), "shapes": shapes}
 
     def to_dict(self) -> dict[str, Any]:
@@ -182,24 +211,28 @@ class Audit:
                 {"file": each.rank.file, "process": each.rank.process, "device": each.rank.device}
                 | {"gpu": each.rank.gpu.name, "arch": each.rank.gpu.arch}
                 | {"kernel_launches": each.kernel_launches, "kernel_ns": each.kernel_ns}
+                | {"flagged_launches": sum(group.launches for group in each.groups if group in self.violated)}
+                | {"disagrees": each.rank in self.disagreements}
                 for each in self.ranks
             ],
             "policies": self.policies,
             "verdicts": [
-                {"policy": tally.policy, "rule": tally.rule.id} | {verdict: tally.launches(verdict) for verdict in verdicts}
+                {"policy": tally.policy, "rule": tally.rule.id}
+                | {verdict: tally.launches(verdict) for verdict in verdicts}
                 for tally in self.judgement.tallies
             ],
             "findings": [self._finding_record(finding) for finding in self.judgement.findings],
             "suspects": [self._finding_record(suspect) for suspect in self.suspicions],
             "untuned": [
-                {"n": each.n, "k": each.k, "cause": each.cause, "time_ns": each.time_ns} for each in self.judgement.untuned
+                {"n": each.n, "k": each.k, "cause": each.cause, "time_ns": each.time_ns}
+                for each in self.judgement.untuned
             ],
             "table_problems": self.judgement.table_problems,
             "groups": self._group_records(),
             "failures": self.failures,
             "doubts": self.doubts,
             "notes": self.notes,
-        }
+        } | ({"replay": self.evidence.to_dict()} if self.evidence else {})
 
 
 def _labels(group: Group) -> dict[str, Any]:

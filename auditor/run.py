@@ -137,7 +137,9 @@ def _reduce_rank(trace: Trace, key: tuple[int, int], annotations: Annotations, o
         stream = np.array([lane.stream for lane in trace.lanes], np.int64)[trace.column("lane")[rows][gemms]]
         helper_ns = sums(owners, duration_ns[helper_rows], len(gemms))
         columns = {"start_ns": start_ns[gemms], "duration_ns": duration_ns[gemms], "helper_ns": helper_ns}
-        result.launches = pd.DataFrame(columns | {"stream": stream, "group": group}).sort_values("start_ns", kind="stable")
+        result.launches = pd.DataFrame(columns | {"stream": stream, "group": group}).sort_values(
+            "start_ns", kind="stable"
+        )
     if options.keep_timeline:
         roles = np.full(len(trace.signatures), Role.OTHER, np.int8)
         roles[list(kernels)] = [kernel.role for kernel in kernels.values()]

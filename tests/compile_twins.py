@@ -2,7 +2,6 @@
 
 import sys
 
-import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction

@@ -25,7 +25,19 @@ from auditor.families.kernel import ELEMENT_BYTES, UNRECOGNISED, Kernel, Path, R
 from auditor.families.names import MAX_NAME_CHARS, identifier, normalise
 from auditor.readers.trace import Gpu, Signature
 
-LIBRARIES = (cutlass, cublas, deepgemm, marlin, triton_gemms, tensile, aiter, composable_kernel, skinny, ggml, engine_ops)
+LIBRARIES = (
+    cutlass,
+    cublas,
+    deepgemm,
+    marlin,
+    triton_gemms,
+    tensile,
+    aiter,
+    composable_kernel,
+    skinny,
+    ggml,
+    engine_ops,
+)
 FAMILIES = (*(family for library in LIBRARIES for family in library.FAMILIES), UNRECOGNISED)
 DTYPES = tuple({**ELEMENT_BYTES, **dict.fromkeys(ggml.TYPES.values())})
 

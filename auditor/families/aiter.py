@@ -44,7 +44,11 @@ def _triton(name: str, kind: str, batched: bool, launch: Signature, gpu: Gpu) ->
     warp_size = 32 if gluon else gpu.warp_size
     warps = _setting(name, "num_warps") or (launch.threads // warp_size if warp_size else 0) or None
     dtype = "fp4" if "fp4" in kind else "fp8" if "blockscale" in kind else None
-    parts = [f"{m}x{n}x{k}" if m and n and k else kind, split_k and split_k > 1 and f"k{split_k}", warps and f"w{warps}"]
+    parts = [
+        f"{m}x{n}x{k}" if m and n and k else kind,
+        split_k and split_k > 1 and f"k{split_k}",
+        warps and f"w{warps}",
+    ]
     path = Path(
         "aiter-gluon" if gluon else "aiter-triton",
         "-".join(str(part) for part in parts if part) + (cache_modifier or "").replace("none", ""),
@@ -84,15 +88,21 @@ def _reduce(name: str, launch: Signature) -> Kernel:
     m, n = _setting(name, "BLOCK_SIZE_M"), _setting(name, "BLOCK_SIZE_N")
     if not (m and n and launch.has_axes):
         return Kernel(Role.FINISH)
-    return Kernel(Role.FINISH, shape=Shape.of("reduce", m=Bounds.tiles(launch.grid[0], m), n=Bounds.tiles(launch.grid[1], n)))
+    return Kernel(
+        Role.FINISH, shape=Shape.of("reduce", m=Bounds.tiles(launch.grid[0], m), n=Bounds.tiles(launch.grid[1], n))
+    )
 
 
 def _assembly(kind: str, tile_m: int, tile_n: int, launch: Signature) -> Kernel:
     blockscale = "blockscale" in kind
     scaling = "block" if blockscale else None
-    path = Path("aiter-asm", f"{tile_m}x{tile_n}", dtype_in(kind), scaling=scaling, math="tensor", tile_m=tile_m, tile_n=tile_n)
+    path = Path(
+        "aiter-asm", f"{tile_m}x{tile_n}", dtype_in(kind), scaling=scaling, math="tensor", tile_m=tile_m, tile_n=tile_n
+    )
     if not launch.has_axes or not kind.startswith(("fp8gemm_bf16_blockscale", "bf16gemm", "f4gemm")):
         return gemm(path)
     n = Bounds.tiles(launch.grid[0], tile_n)
     # The blockscale kernel folds its split-K factor into the same axis as N.
-    return gemm(path, Shape.of("grid", m=Bounds.tiles(launch.grid[1], tile_m), n=Bounds(1, n.high) if blockscale else n))
+    return gemm(
+        path, Shape.of("grid", m=Bounds.tiles(launch.grid[1], tile_m), n=Bounds(1, n.high) if blockscale else n)
+    )

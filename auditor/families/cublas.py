@@ -25,7 +25,9 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
     if found := re.search(r"cutlass(?:3x_sm|_)\d+_(\w*?(?:([sdhi])\d*(?:x\d+x\d+)?)?gemm_\w+)", name):
         dtype = dtype_in(found[1]) or _BLAS_TYPES.get(found[2])
         dtype = "tf32" if dtype == "fp32" and "tensorop" in found[1] else dtype
-        return gemm(_described("cublas-cutlass", found[1], rf"gemm_\w*?(?<![\dx]){NUMBER}x{NUMBER}[_x]{NUMBER}?", dtype))
+        return gemm(
+            _described("cublas-cutlass", found[1], rf"gemm_\w*?(?<![\dx]){NUMBER}x{NUMBER}[_x]{NUMBER}?", dtype)
+        )
     if found := re.match(r"(?:maxwell|pascal|volta|turing|ampere|ada|hopper)_(\w*?([sdhicz])(\d*)gemm_\w+)", name):
         dtype = dtype_in(found[1]) or _BLAS_TYPES.get(found[2])
         path = _described("cublas-legacy", found[1], rf"gemm_\w*?(?<![\dx]){NUMBER}x{NUMBER}()", dtype)
@@ -39,7 +41,8 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
 
 def _nvjet(name: str) -> Kernel:
     found = re.fullmatch(
-        rf"nvjet_(?:(sm\d+)_)?([a-z]+)_({NUMBER}x{NUMBER}_{NUMBER}x{NUMBER}_{NUMBER}x{NUMBER}(\w*)_([NT]{{2}})[NT])", name
+        rf"nvjet_(?:(sm\d+)_)?([a-z]+)_({NUMBER}x{NUMBER}_{NUMBER}x{NUMBER}_{NUMBER}x{NUMBER}(\w*)_([NT]{{2}})[NT])",
+        name,
     )
     if not found:
         return gemm(Path("cublas-nvjet", name[6:60], math="tensor"))

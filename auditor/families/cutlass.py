@@ -19,7 +19,9 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
     if _VLLM_BLOCKWISE in name:
         return _vllm_blockwise(name, launch, gpu)
     if "MacheteCollectiveMma" in name:
-        return gemm(_path("machete", _triples(name), True, dtype="int4" if "subbyte<4" in name else "int8"), arch="sm90")
+        return gemm(
+            _path("machete", _triples(name), True, dtype="int4" if "subbyte<4" in name else "int8"), arch="sm90"
+        )
     if "cutlass_3x_gemm" in name and "GemmUniversal" not in name:
         return _vllm_scaled(name, launch, gpu)
     if "GemmUniversal" in name and "Mainloop" in name:
@@ -140,7 +142,9 @@ def _counts(path: Path, counts: list[tuple[int, int]], sms_per_tile: int = 1) ->
         return Shape()
     rows, columns, cluster_rows, cluster_columns = frame
     boxes = (
-        _box(path, Bounds.tiles(r, max(rows // sms_per_tile, 1), cluster_rows), Bounds.tiles(c, columns, cluster_columns))
+        _box(
+            path, Bounds.tiles(r, max(rows // sms_per_tile, 1), cluster_rows), Bounds.tiles(c, columns, cluster_columns)
+        )
         for r, c in counts
         if r > 0 and c > 0 and r % cluster_rows == 0 and c % cluster_columns == 0
     )

@@ -9,9 +9,19 @@ from auditor.readers.trace import Gpu, Signature
 
 FAMILIES = ("ggml-mmq", "ggml-mmvq", "ggml-mmf", "ggml-mmvf")
 TYPES = {
-    **{0: "fp32", 1: "fp16", 2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: "q8_0", 9: "q8_1", 10: "q2_K", 11: "q3_K"},
-    **{12: "q4_K", 13: "q5_K", 14: "q6_K", 16: "iq2_xxs", 17: "iq2_xs", 18: "iq3_xxs", 19: "iq1_s", 20: "iq4_nl"},
-    **{21: "iq3_s", 22: "iq2_s", 23: "iq4_xs", 29: "iq1_m", 30: "bf16", 39: "mxfp4", 40: "nvfp4", 41: "q1_0", 42: "q2_0"},
+    0: "fp32", 1: "fp16", 2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: "q8_0", 9: "q8_1", 10: "q2_K", 11: "q3_K",
+    12: "q4_K", 13: "q5_K", 14: "q6_K", 16: "iq2_xxs", 17: "iq2_xs", 18: "iq3_xxs", 19: "iq1_s", 20: "iq4_nl",
+
+        21: "iq3_s",
+        22: "iq2_s",
+        23: "iq4_xs",
+        29: "iq1_m",
+        30: "bf16",
+        39: "mxfp4",
+        40: "nvfp4",
+        41: "q1_0",
+        42: "q2_0"
+    ,
 }
 ROW_PADDING = 512  # the quantisers round K up to this
 SUPER_BLOCK = 256
@@ -51,7 +61,9 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
 
 
 def _quantiser(m: int, padded_rows: int) -> Kernel:
-    return Kernel(Role.QUANTISE, shape=Shape.of("quantiser", m=m, k=Bounds.tiles(padded_rows, ROW_PADDING)), feeds="ggml")
+    return Kernel(
+        Role.QUANTISE, shape=Shape.of("quantiser", m=m, k=Bounds.tiles(padded_rows, ROW_PADDING)), feeds="ggml"
+    )
 
 
 def _weights(args: list[str]) -> tuple[str | None, Shape]:
@@ -74,7 +86,15 @@ def _mmq(args: list[str], launch: Signature, gpu: Gpu) -> Kernel:
     tiled = gpu.arch.startswith(_RDNA_MATRIX)
     label = f"x{tile_m or '?'}-y{tile_n or '?'}-w{warps or '?'}"
     path = Path(
-        "ggml-mmq", label, dtype, "fp32", "ggml", tile_m=tile_m, tile_n=tile_n, warps=warps, stream_k=not tiled if tied else None
+        "ggml-mmq",
+        label,
+        dtype,
+        "fp32",
+        "ggml",
+        tile_m=tile_m,
+        tile_n=tile_n,
+        warps=warps,
+        stream_k=not tiled if tied else None,
     )
     if tiled and tile_m and tile_n and launch.has_axes:
         n = Bounds.tiles(launch.grid[0], tile_n)
@@ -86,7 +106,9 @@ def _mmq(args: list[str], launch: Signature, gpu: Gpu) -> Kernel:
 def _mmvq(kind: str, args: list[str], launch: Signature, gpu: Gpu) -> Kernel:
     dtype, shape = _weights(args)
     numbers, warps, experts = integers(args), _warps(launch, gpu), kind.endswith("moe")
-    path = Path("ggml-mmvq", "mmvq-moe" if experts else "mmvq", dtype, "fp32", "ggml", warps=warps, grouped=experts or None)
+    path = Path(
+        "ggml-mmvq", "mmvq-moe" if experts else "mmvq", dtype, "fp32", "ggml", warps=warps, grouped=experts or None
+    )
     if experts or not numbers:
         return gemm(path)
     m = numbers[0]

@@ -19,7 +19,9 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
         return gemm(Path("triton", name, math="tensor", warps=warps))
     if name.startswith("fused_moe_kernel"):
         return gemm(Path("triton-moe", name[:40], math="tensor", warps=warps, grouped=True))
-    if found := re.match(rf"(?:_p)?_matmul(?:_ogs)?_[NT]{{3}}_\w+?x\w+?x(\w+?)_{NUMBER}x{NUMBER}x{NUMBER}x{NUMBER}", name):
+    if found := re.match(
+        rf"(?:_p)?_matmul(?:_ogs)?_[NT]{{3}}_\w+?x\w+?x(\w+?)_{NUMBER}x{NUMBER}x{NUMBER}x{NUMBER}", name
+    ):
         m, n, k, split_k = map(int, found.groups()[1:])
         tile = {"tile_m": m, "tile_n": n, "tile_k": k, "split_k": split_k, "warps": warps}
         return gemm(Path("triton-moe", f"{m}x{n}x{k}", dtype_in(found[1]), math="tensor", grouped=True, **tile))  # type: ignore[arg-type]

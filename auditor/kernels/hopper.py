@@ -37,7 +37,9 @@ def _copy_scales(slot, scale, first, limit, SHARED_BY: gl.constexpr):
 
 
 @gluon.jit
-def _copy_tiles(a, b, scales, ring, sizes, SCALING: gl.constexpr, A_SCALE_ROWS: gl.constexpr, B_SCALE_ROWS: gl.constexpr):
+def _copy_tiles(
+    a, b, scales, ring, sizes, SCALING: gl.constexpr, A_SCALE_ROWS: gl.constexpr, B_SCALE_ROWS: gl.constexpr
+):
     a_tiles, b_tiles, a_scales, b_scales, full, empty = ring
     a_scale, b_scale, stride_a_scale, stride_b_scale = scales
     R, C, row_tiles, column_tiles, steps, group = sizes
@@ -66,7 +68,9 @@ def _advance(stage, phase, STAGES: gl.constexpr):
 
 
 @gluon.jit
-def _read_scales(slot, FIRST: gl.constexpr, SIZE: gl.constexpr, SHARED_BY: gl.constexpr, AXIS: gl.constexpr, MMA: gl.constexpr):
+def _read_scales(
+    slot, FIRST: gl.constexpr, SIZE: gl.constexpr, SHARED_BY: gl.constexpr, AXIS: gl.constexpr, MMA: gl.constexpr
+):
     """The scales of some rows (AXIS 0) or columns of a tile: one each, or one for them all."""
     values = slot.slice(FIRST // SHARED_BY, (SIZE + SHARED_BY - 1) // SHARED_BY).load(gl.SliceLayout(1 - AXIS, MMA))
     return gl.expand_dims(values, 1 - AXIS)
@@ -75,7 +79,9 @@ def _read_scales(slot, FIRST: gl.constexpr, SIZE: gl.constexpr, SHARED_BY: gl.co
 @gluon.jit
 def _add_scaled(total, partial, scale):
     """Marked impure, or the compiler moves it past the next wgmma, keeps two partial sums alive, and spills."""
-    return gl.inline_asm_elementwise("fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [partial, scale, total], gl.float32, False, 1)
+    return gl.inline_asm_elementwise(
+        "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [partial, scale, total], gl.float32, False, 1
+    )
 
 
 @gluon.jit
@@ -123,7 +129,9 @@ def _multiply(
                 partial = warpgroup_mma_wait(0, deps=(partial,))
                 if PARTS == 2:
                     left = _add_scaled(left, partial, left_scale)
-                    partial = warpgroup_mma(a, b.slice(WIDTH, WIDTH).permute((1, 0)), partial, use_acc=False, is_async=True)
+                    partial = warpgroup_mma(
+                        a, b.slice(WIDTH, WIDTH).permute((1, 0)), partial, use_acc=False, is_async=True
+                    )
                     partial = warpgroup_mma_wait(0, deps=(partial,))
                     mbarrier.arrive(empty.index(stage))
                     right = _add_scaled(right, partial, right_scale)
@@ -158,7 +166,9 @@ def _multiply(
     tma.store_wait(0)
 
 
-@gluon.jit(do_not_specialize=["stride_a_scale", "stride_b_scale", "R", "C", "row_tiles", "column_tiles", "steps", "group"])
+@gluon.jit(
+    do_not_specialize=["stride_a_scale", "stride_b_scale", "R", "C", "row_tiles", "column_tiles", "steps", "group"]
+)
 def gemm_kernel(
     a, b, out, a_scale, b_scale, stride_a_scale, stride_b_scale, R, C, row_tiles, column_tiles, steps, group,
     STAGES: gl.constexpr, ROWS: gl.constexpr, WIDTH: gl.constexpr, SCALING: gl.constexpr,
@@ -176,7 +186,10 @@ def gemm_kernel(
     for stage in gl.static_range(STAGES):
         mbarrier.init(full.index(stage), count=1)
         mbarrier.init(empty.index(stage), count=WARPGROUPS)
-    ring, scales = (a_tiles, b_tiles, a_scales, b_scales, full, empty), (a_scale, b_scale, stride_a_scale, stride_b_scale)
+    ring, scales = (
+        (a_tiles, b_tiles, a_scales, b_scales, full, empty),
+        (a_scale, b_scale, stride_a_scale, stride_b_scale),
+    )
     sizes = (R, C, row_tiles, column_tiles, steps, group)
     if WARPGROUPS == 2:
         gl.warp_specialize(
@@ -222,7 +235,9 @@ def prepare(frame: Frame, config: Config, sms: int) -> Callable[[], None]:
     if config.cluster == 2 and (tile_r, tile_c) == (128, 128) and not config.swap_ab:
         # Two tiles as one, unless that leaves more SMs idle than sharing the loads is worth.
         pairs = triton.cdiv(column_tiles, 2)
-        if TUNE.get("wide", 2 * triton.cdiv(row_tiles * pairs, sms) <= 1.1 * triton.cdiv(row_tiles * column_tiles, sms)):
+        if TUNE.get(
+            "wide", 2 * triton.cdiv(row_tiles * pairs, sms) <= 1.1 * triton.cdiv(row_tiles * column_tiles, sms)
+        ):
             tile_c, column_tiles = 256, pairs
     # A narrow tile runs ping-pong in CUTLASS: one warpgroup at a time has all of its rows.
     own_rows = tile_r if tile_r == 64 or tile_r * tile_c <= TUNE.get("single", 128 * 32) else tile_r // 2

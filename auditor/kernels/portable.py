@@ -21,7 +21,9 @@ _SHARED_BYTES = 64 << 10  # what every supported GPU has
 @triton.jit
 def dot(a, b):
     if INTERPRETED:  # NumPy's float32 sums depend on the tile's size; a matrix unit's do not
-        return tl.dot(a.to(tl.float32).to(tl.float64), b.to(tl.float32).to(tl.float64), out_dtype=tl.float64).to(tl.float32)
+        return tl.dot(a.to(tl.float32).to(tl.float64), b.to(tl.float32).to(tl.float64), out_dtype=tl.float64).to(
+            tl.float32
+        )
     return tl.dot(a, b)
 
 

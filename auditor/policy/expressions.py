@@ -116,7 +116,9 @@ class _Compiler:
             case ast.Call(ast.Name(name), [_, _] as arguments, []) if name in _FUNCTIONS:
                 return NUMBER, self._apply(_FUNCTIONS[name], arguments, NUMBER, depth)
             case ast.Call():
-                raise ExpressionError(f"{_shown(node)}: the functions are cdiv, min, max and matches, with two arguments")
+                raise ExpressionError(
+                    f"{_shown(node)}: the functions are cdiv, min, max and matches, with two arguments"
+                )
         raise ExpressionError(f"{_shown(node)} is not part of the language")
 
     def _name(self, name: str) -> tuple[str, Evaluate]:

@@ -67,7 +67,9 @@ class Peers:
 
     @cached_property
     def same_shape(self) -> dict[Group, list[Group]]:
-        return self._by(lambda g: (g.weight, g.shape.hull.m, g.path.layout) if g.weight and g.shape.hull.m.value else ())
+        return self._by(
+            lambda g: (g.weight, g.shape.hull.m, g.path.layout) if g.weight and g.shape.hull.m.value else ()
+        )
 
 
 class Facts:

@@ -21,7 +21,11 @@ class Interval(NamedTuple):
         if isinstance(value, Interval):
             return value
         if isinstance(value, Bounds):
-            return cls.of(value.low) if value.value else cls(value.low, value.high if value.bounded else math.inf, value.step)
+            return (
+                cls.of(value.low)
+                if value.value
+                else cls(value.low, value.high if value.bounded else math.inf, value.step)
+            )
         if value is None or not math.isfinite(value):
             return cls()
         return cls(float(value), float(value), max(abs(int(value)), 1) if value % 1 == 0 and abs(value) < _EXACT else 0)

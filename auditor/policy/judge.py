@@ -40,7 +40,9 @@ class Judgement:
 
     @property
     def judged(self) -> set[Group]:
-        return {group for tally in self.tallies for verdict in (HOLDS, VIOLATED, WAIVED) for group in tally.groups[verdict]}
+        return {
+            group for tally in self.tallies for verdict in (HOLDS, VIOLATED, WAIVED) for group in tally.groups[verdict]
+        }
 
 
 def verdict(rule: Rule, facts: Facts) -> str:

@@ -157,7 +157,9 @@ class _Builder:
             self._scope((*place, "applies_to"), rule.applies_to),
             self._expression((*place, "when"), rule.when),
             self._expression((*place, "expect"), rule.expect),
-            tuple((self._expression((*place, "instead", i, "when"), a.when), a.path) for i, a in enumerate(alternatives)),
+            tuple(
+                (self._expression((*place, "instead", i, "when"), a.when), a.path) for i, a in enumerate(alternatives)
+            ),
             tuple(self._expression(("waivers", index, "when"), waiver.when) for index, waiver in waivers),
             rule.severity,
             " ".join(rule.reason.split()),

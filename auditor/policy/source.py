@@ -85,7 +85,9 @@ class Source:
         names = [step for step in place if isinstance(step, str)]
         if unknown := re.search(r"unknown field `(.*)`", message, re.DOTALL):
             record = schema.Document if not names else schema.PathFields if names[0] == "paths" else _RECORDS[names[-1]]
-            raise self.error([*place, unknown[1]], f"unknown key {unknown[1]!r}; {suggest(unknown[1], record.__struct_fields__)}")
+            raise self.error(
+                [*place, unknown[1]], f"unknown key {unknown[1]!r}; {suggest(unknown[1], record.__struct_fields__)}"
+            )
         if names == ["version"]:
             message = f"this release reads version {schema.VERSION}"
         elif "Invalid enum value" in message:

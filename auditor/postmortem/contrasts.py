@@ -1,10 +1,11 @@
 """What groups show only beside each other: a cliff between near-identical shapes, or one shape on two paths."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from auditor.families.kernel import Path
 from auditor.policy.estimates import nominal_m
 from auditor.policy.findings import Flagged
 from auditor.postmortem.signs import Sign
@@ -43,7 +44,10 @@ def cliffs(groups: Sequence[Group]) -> Iterator[tuple[Sign, Flagged]]:
             if rivals:
                 best = min(rivals, key=lambda other: apart[other])
                 recoverable_ns = round(group.mean_ns * (1 - cost[best] / cost[index]) * group.launches)
-                yield _contrast(group, members[best][0], not apart[best]), Flagged(group, members[best][0].path, recoverable_ns)
+                yield (
+                    _contrast(group, members[best][0], not apart[best]),
+                    Flagged(group, members[best][0].path, recoverable_ns),
+                )
 
 
 def _is_rival(slow: Group, fast: Group) -> bool:
@@ -54,7 +58,9 @@ def _is_rival(slow: Group, fast: Group) -> bool:
 
 def _contrast(slow: Group, fast: Group, identical: bool) -> Sign:
     if identical:
-        reason = f"The same shapes also took {fast.path.label}, elsewhere in the run or on another rank, and ran faster."
+        reason = (
+            f"The same shapes also took {fast.path.label}, elsewhere in the run or on another rank, and ran faster."
+        )
         return Sign("one-shape-two-paths", reason, "true", f"path != {slow.path.label!r}")
     reason = f"Near-identical shapes took {fast.path.label}, at two thirds of the time per FLOP or less."
     return Sign("cliff", reason, "true", f"path != {slow.path.label!r}")
@@ -82,3 +88,10 @@ def odd_ranks(groups: Sequence[Group]) -> Iterator[tuple[Sign, Flagged]]:
                     saved_ns = round((group.time_ns + group.helper_ns) * (1 - min(times_ns) / time_ns))
                     sign = Sign("ranks-disagree", reason, "true", f"path != {group.path.label!r}")
                     yield sign, Flagged(group, max(rivals, key=lambda other: other.time_ns).path, saved_ns)
+
+
+def disagreements(paths: Mapping[Rank, set[Path]]) -> dict[Rank, tuple[set[Path], set[Path]]]:
+    """For each rank that differs from most, the paths that it alone took and those that it never took."""
+    takers = Counter(path for own in paths.values() for path in own)
+    usual = {path for path, ranks in takers.items() if 2 * ranks > len(paths)}
+    return {rank: (own - usual, usual - own) for rank, own in paths.items() if own != usual}

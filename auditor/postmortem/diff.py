@@ -128,7 +128,9 @@ class Diff:
 
 
 def compare(before_name: str, before: Sequence[Run], after_name: str, after: Sequence[Run]) -> Diff:
-    ours, theirs = ([rank for run in runs for rank in run.ranks if rank.groups or rank.hidden_ns] for runs in (before, after))
+    ours, theirs = (
+        [rank for run in runs for rank in run.ranks if rank.groups or rank.hidden_ns] for runs in (before, after)
+    )
     diff = Diff(before_name, after_name, [_device(a, b) for a, b in zip(ours, theirs, strict=False)], [])
     diff.notes = [f"{run.file}: {note}" for run in (*before, *after) for note in run.notes]
     if not diff.devices:
@@ -138,11 +140,15 @@ def compare(before_name: str, before: Sequence[Run], after_name: str, after: Seq
     elif any(rank.hidden_ns for rank in ours) != any(rank.hidden_ns for rank in theirs):
         diff.refusals.append("Only one run hides the kernels in its graphs; capture both with --cuda-graph-trace=node.")
     elif diff.matched_share < MIN_MATCHED_SHARE:
-        diff.refusals.append(f"Only {diff.matched_share:.0%} of GEMM time is on weights that both runs are known to have.")
+        diff.refusals.append(
+            f"Only {diff.matched_share:.0%} of GEMM time is on weights that both runs are known to have."
+        )
     if any(run.partial for run in (*before, *after)):
         diff.refusals.append("Some kernels have no valid duration.")
     gpus = {(each.before.rank.gpu, each.after.rank.gpu) for each in diff.devices}
-    diff.notes += [f"The runs are on different GPUs: {a} and {b}." for a, b in gpus if a.name and b.name and a.name != b.name]
+    diff.notes += [
+        f"The runs are on different GPUs: {a} and {b}." for a, b in gpus if a.name and b.name and a.name != b.name
+    ]
     return diff
 
 

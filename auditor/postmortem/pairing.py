@@ -153,7 +153,10 @@ class _Side:
         """Distinct sizes near M: on the group's path, and in all."""
         curve = self._curves.get(group.path)
         every = np.unique(self._sizes)
-        return tuple(int((np.abs(np.log(s / m)) <= np.log(MAX_REACH)).sum()) for s in (curve.sizes if curve else every[:0], every))  # type: ignore[return-value]
+        return tuple(
+            int((np.abs(np.log(s / m)) <= np.log(MAX_REACH)).sum())
+            for s in (curve.sizes if curve else every[:0], every)
+        )  # type: ignore[return-value]
 
     def estimate(self, group: Group, m: float, home: "_Side") -> tuple[Group, float] | None:
         """What this run would have done with a group of the `home` run: its nearest launch, and a time."""

@@ -56,9 +56,16 @@ def signs(group: Group) -> Iterator[Sign]:
         reason = f"Fewer than {enough} workgroups run for a long time, and leave most of the GPU idle."
         yield Sign("few-workgroups", reason, "duration_us > 50", f"workgroups >= {enough}")
     if path.dtype == "fp8" and group.helpers >= 3:
-        yield Sign("padding-kernels", "Fills and copies pad the input before every launch.", "dtype == 'fp8'", "helpers < 3")
+        yield Sign(
+            "padding-kernels", "Fills and copies pad the input before every launch.", "dtype == 'fp8'", "helpers < 3"
+        )
     if group.helper_ns > group.time_ns:
-        yield Sign("costly-helpers", "Helper kernels take longer than the GEMM itself.", "helpers > 0", "helper_us <= duration_us")
+        yield Sign(
+            "costly-helpers",
+            "Helper kernels take longer than the GEMM itself.",
+            "helpers > 0",
+            "helper_us <= duration_us",
+        )
     if reached is not None and group.batch and reached < 0.15:
         tflops = group.work(m.high, n.high, k.high)[0] / group.mean_ns / 1e3
         floor = f"tflops >= {tflops * 0.15 / reached:.2g}"

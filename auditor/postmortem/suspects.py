@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import yaml
+
 from auditor.policy.estimates import Comparables
 from auditor.policy.findings import Finding, Flagged, ranked
 from auditor.postmortem import contrasts
@@ -18,11 +20,22 @@ _VAGUE = ("few-workgroups", "costly-helpers", "below-roofline")
 class Suspect(Finding):
     replay: tuple[str, str] = ("", "auto")
 
+    @property
+    def as_rule(self) -> str:
+        """An entry for a policy's `rules`."""
+        top = max(self.flagged, key=lambda each: each.group.time_ns).group
+        scope = {"arch": top.rank.gpu.arch, "family": top.path.family}
+        rule = {"id": self.rule, "applies_to": {key: value for key, value in scope.items() if value}}
+        rule |= ({} if self.when == "true" else {"when": self.when}) | {"expect": self.expect}
+        return yaml.safe_dump([rule], sort_keys=False, default_flow_style=None, width=74)
+
 
 def find_suspects(groups: Sequence[Group], explained: Collection[Group]) -> tuple[list[Suspect], int]:
     """The suspects that matter, by recoverable time, and how many were too small to show."""
     own = {group: sign for group in groups if (sign := next(signs(group), None))}
-    contrasted = {flagged.group: (sign, flagged) for sign, flagged in (*contrasts.odd_ranks(groups), *contrasts.cliffs(groups))}
+    contrasted = {
+        flagged.group: (sign, flagged) for sign, flagged in (*contrasts.odd_ranks(groups), *contrasts.cliffs(groups))
+    }
     suspicious = {*own, *contrasted, *explained}
     comparables = Comparables(group for group in groups if group not in suspicious)
     found: dict[tuple, list[tuple[Sign, Flagged]]] = defaultdict(list)
@@ -43,7 +56,10 @@ def find_suspects(groups: Sequence[Group], explained: Collection[Group]) -> tupl
         suspect
         for suspect in suspects
         if suspect.time_ns + suspect.helper_ns >= MIN_TIME_SHARE * total_ns
-        and (suspect.estimated_launches < suspect.launches or (suspect.recoverable_ns or 0) >= MIN_RECOVERABLE_SHARE * total_ns)
+        and (
+            suspect.estimated_launches < suspect.launches
+            or (suspect.recoverable_ns or 0) >= MIN_RECOVERABLE_SHARE * total_ns
+        )
     ]
     return ranked(shown), len(suspects) - len(shown)
 
@@ -56,7 +72,9 @@ def _suspect(members: list[tuple[Sign, Flagged]]) -> Suspect:
     if when == "true":
         limits = []
         for axis, bounds in zip("mnk", top.group.shape.hull, strict=True):
-            limits += [f"{axis} == {bounds.low}" if bounds.value else f"{bounds.low} <= {axis} <= {bounds.high}"] * bounds.bounded
+            limits += [
+                f"{axis} == {bounds.low}" if bounds.value else f"{bounds.low} <= {axis} <= {bounds.high}"
+            ] * bounds.bounded
         when = " and ".join(limits) or "true"
     launches = sum(each.group.launches for each in flagged)
     return Suspect(sign.rule, "suspect", flagged, launches, when, sign.expect, reason=sign.reason, replay=sign.replay)

@@ -66,7 +66,7 @@ def _kind(path: Path) -> str:
                 "_kernel_trace.csv), rocprof's results.csv, or `nsys export --type sqlite`"
             )
         raise NotATrace("a CSV with no kernel launches; audit the _kernel_trace.csv beside it")
-    if start.startswith(b"\n") and "\0" in text or ".pftrace" in path.suffixes:
+    if (start.startswith(b"\n") and "\0" in text) or ".pftrace" in path.suffixes:
         raise NotATrace("a Perfetto trace loses the grid's axes; capture with `rocprofv3 --output-format rocpd` or csv")
     is_other_table = ".csv" in path.suffixes and "\0" not in text and "," in text and text.count("\n") > 1
     raise (NotATrace if is_other_table else InputError)("not a trace from nsys, rocprof or the PyTorch profiler")
@@ -130,7 +130,9 @@ def _traces_under(folder: Path) -> list[Path]:
             continue
         except (InputError, OSError):
             pass
-        run = plain.with_name(re.sub(r"(?<=.)_(kernel_trace|counter_collection|results|cuda_gpu_trace)$", "", plain.stem))
+        run = plain.with_name(
+            re.sub(r"(?<=.)_(kernel_trace|counter_collection|results|cuda_gpu_trace)$", "", plain.stem)
+        )
         runs.setdefault(run, []).append((2 * _SUFFIXES.index(plain.suffix) + ("counter" in plain.name), path))
     if not runs:
         raise InputError(f"{folder}: no traces in this directory")

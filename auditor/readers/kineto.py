@@ -80,7 +80,11 @@ class Profile:
         texts = [f"{op.name}, sizes = {_text(op.args.dims)}, types = {_text(op.args.types)}" for op in operators]
         spans = operators + self.events["range"]
         start_ns = nanoseconds([span.ts for span in spans])
-        columns = {"thread": threads(spans), "start_ns": start_ns, "end_ns": start_ns + nanoseconds([s.dur for s in spans])}
+        columns = {
+            "thread": threads(spans),
+            "start_ns": start_ns,
+            "end_ns": start_ns + nanoseconds([s.dur for s in spans]),
+        }
         return pd.DataFrame(columns | {"text": texts + [span.name for span in self.events["range"]]})
 
 
@@ -126,7 +130,9 @@ def read(profile: Profile) -> Trace:
             grid, block = (block, grid) if swapped else (grid, block) if call else (UNKNOWN, UNKNOWN)
         work_items = all_work_items or called in _GRID_IN_WORK_ITEMS
         name, node = names.setdefault(kernel.name, len(names)), IN_GRAPH * ("GraphLaunch" in called)
-        rows.append((name, *grid, *block, work_items, _number(args.device), _number(args.stream), args.correlation, node))
+        rows.append(
+            (name, *grid, *block, work_items, _number(args.device), _number(args.stream), args.correlation, node)
+        )
     columns = ["name", *GRID, *BLOCK, "work_items", "device", "stream", "correlation", "node"]
     table, builder = frame(columns, rows), TraceBuilder()
     times = {"start_ns": nanoseconds([k.ts for k in kernels]), "duration_ns": nanoseconds([k.dur for k in kernels])}

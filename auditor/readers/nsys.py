@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import accumulate
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +21,9 @@ RANGES = "NVTX_EVENTS"
 NOTES = "AUDITOR_NOTES"  # written by `audit scrub`, so that a copy keeps its original's caveats
 PUSH_POP_RANGE, START_END_RANGE = 59, 60
 MAX_CLONE_DEPTH = 16
+# Fewer, wider integers are faster to hand over. CUDA's limits on each size make them fit.
+BITS = {"grid_x": 31, "grid_y": 16, "grid_z": 16, "block_x": 11, "block_y": 11, "block_z": 8}
+BITS |= {"process": 24, "device": 8, "stream": 31}
 
 
 def _pid(column: str) -> str:
@@ -49,25 +53,21 @@ def _kernels(db: Database) -> Trace:
         name = "demangledName"
         if "mangledName" in db.column_names(KERNELS):
             name = "coalesce(demangledName, mangledName)"
-        # Fewer, wider integers are faster to hand over. CUDA's limits on each size make them fit.
-        columns = {
-            "start_ns": "start",
-            "duration_ns": "end - start",
-            "kernel": f"({name} << 30) | (blockX << 19) | (blockY << 8) | blockZ",
-            "grid": "gridX | (gridY << 31) | (gridZ << 47)",
-            "lane": f"({_pid('globalPid')} << 39) | (deviceId << 31) | streamId",
-            "correlation": db.optional(KERNELS, "correlationId"),
-            "node": db.optional(KERNELS, "graphNodeId"),
+        words = {
+            "kernel": {"block_z": "blockZ", "block_y": "blockY", "block_x": "blockX", "name": name},
+            "grid": {"grid_x": "gridX", "grid_y": "gridY", "grid_z": "gridZ"},
+            "lane": {"stream": "streamId", "device": "deviceId", "process": _pid("globalPid")},
         }
-        fields = {
-            "kernel": {"name": (30, 33), "block_x": (19, 11), "block_y": (8, 11), "block_z": (0, 8)},
-            "grid": {"grid_x": (0, 31), "grid_y": (31, 16), "grid_z": (47, 16)},
-            "lane": {"process": (39, 24), "device": (31, 8), "stream": (0, 31)},
-        }
+        columns = {"start_ns": "start", "duration_ns": "end - start"}
+        columns |= {"correlation": db.optional(KERNELS, "correlationId"), "node": db.optional(KERNELS, "graphNodeId")}
+        shifts = {}
+        for word, parts in words.items():
+            shifts |= dict(zip(parts, accumulate((BITS.get(part, 0) for part in parts), initial=0), strict=False))
+            columns[word] = " | ".join(f"({value} << {shifts[part]})" for part, value in parts.items())
         names = _Strings(db)
         for chunk in db.chunks(KERNELS, columns):
-            for packed, parts in fields.items():
-                chunk |= {part: (chunk[packed] >> shift) & ((1 << bits) - 1) for part, (shift, bits) in parts.items()}
+            for word, parts in words.items():
+                chunk |= {part: (chunk[word] >> shifts[part]) & ((1 << BITS.get(part, 33)) - 1) for part in parts}
             builder.add(chunk, names)
     return builder.build("Nsight Systems", marks_graphs=True)
 
@@ -95,7 +95,8 @@ def _gpus(db: Database, ranks: list[tuple[int, int]]) -> dict[tuple[int, int], G
         f"select id, name, computeMajor, computeMinor, {extra} from {table}"
     ):
         # Windows lists other vendors' adapters too, with compute capability 0.
-        if arch := f"sm{major}{minor}" if major else parse_arch(str(chip)):
+        arch = f"sm{major}{minor}" if major else parse_arch(str(chip))
+        if arch or NOTES in db.tables:
             by_id[gpu_id] = by_cuda_id[gpu_id if cuda_id is None else cuda_id] = Gpu.of(str(name or ""), arch, sms or 0)
     mapped = {}
     if "TARGET_INFO_CUDA_DEVICE" in db.tables:
@@ -152,7 +153,17 @@ def export(report: Path, out: Path, nsys: str = "nsys") -> Path:
             "a .nsys-rep report needs nsys, which is not on PATH; "
             "run `nsys export --type sqlite` where it was captured, and audit the result"
         )
-    command = [nsys, "export", "--type", "sqlite", "--force-overwrite", "true", "--output", str(out), str(report.resolve())]
+    command = [
+        nsys,
+        "export",
+        "--type",
+        "sqlite",
+        "--force-overwrite",
+        "true",
+        "--output",
+        str(out),
+        str(report.resolve()),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode or not out.exists():
         said = " ".join((done.stderr or done.stdout).split())[-200:]

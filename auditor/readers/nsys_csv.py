@@ -27,6 +27,6 @@ def read(path: Path, header: tables.Header) -> Trace:
         is_kernel = chunk["grid_x"] > 0  # copies and fills have no grid
         builder.add({name: c[is_kernel] for name, c in (chunk | {"device": devices}).items()}, strings["name"])
     trace = builder.build("nsys cuda_gpu_trace CSV")
-    trace.gpus = {rank: Gpu(names[rank[1]], warp_size=32) for rank in trace.ranks}
+    trace.gpus = {rank: Gpu.of(names[rank[1]], "") for rank in trace.ranks}
     trace.notes.append("This CSV names no processes and omits graphs traced as a whole; the SQLite export has both.")
     return trace

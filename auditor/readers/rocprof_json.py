@@ -91,7 +91,18 @@ class _Document(Struct):
 
 
 def read(path: Path) -> Trace:
-    columns = ["start_ns", "duration_ns", "name", *GRID, *BLOCK, "work_items", "process", "device", "stream", "correlation"]
+    columns = [
+        "start_ns",
+        "duration_ns",
+        "name",
+        *GRID,
+        *BLOCK,
+        "work_items",
+        "process",
+        "device",
+        "stream",
+        "correlation",
+    ]
     builder, gpus, calls, ranges = TraceBuilder(), {}, [], []
     for process in decode_json(path, _Document).processes:
         pid, records = process.metadata.pid, process.buffer_records

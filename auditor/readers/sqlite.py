@@ -58,7 +58,9 @@ class Database:
         """
         packed = [f"cast(group_concat({value}) as blob)" for value in integers.values()]
         packed += [f"group_concat(replace(ifnull({text}, ''), char(31), ' '), char(31))"] if text else []
-        query = f"select count(*), {', '.join(packed)} from {quote(table)} t where t.rowid between ? and ? and ({where})"
+        query = (
+            f"select count(*), {', '.join(packed)} from {quote(table)} t where t.rowid between ? and ? and ({where})"
+        )
 
         def fetch(first: int) -> dict[str, Column]:
             ((count, *values),) = self.rows(query, first, first + CHUNK_ROWS - 1)
@@ -70,7 +72,9 @@ class Database:
         with ThreadPoolExecutor(THREADS) as pool:
             pending: deque[Future] = deque()
             after = -(1 << 63)
-            while (first := self.rows(f"select min(rowid) from {quote(table)} where rowid >= ?", after)[0][0]) is not None:
+            while (
+                first := self.rows(f"select min(rowid) from {quote(table)} where rowid >= ?", after)[0][0]
+            ) is not None:
                 pending.append(pool.submit(fetch, first))
                 after = first + CHUNK_ROWS
                 if len(pending) > THREADS:

@@ -50,7 +50,9 @@ def batches(
 
     for name in (*integers.values(), *texts.values()):
         if header.names.count(name) != 1:
-            raise InputError(f"line {header.line + 1}: the header has {header.names.count(name)} columns named {name!r}")
+            raise InputError(
+                f"line {header.line + 1}: the header has {header.names.count(name)} columns named {name!r}"
+            )
     types = dict.fromkeys(integers.values(), pa.int64())
     types |= dict.fromkeys(texts.values(), pa.dictionary(pa.int32(), pa.string()))
     try:
@@ -58,7 +60,8 @@ def batches(
             path,
             arrow_csv.ReadOptions(skip_rows=header.line + 1, column_names=header.names, block_size=BATCH_BYTES),
             arrow_csv.ParseOptions(
-                delimiter=header.delimiter, invalid_row_handler=lambda row: "error" if row.text.strip(",;\t ") else "skip"
+                delimiter=header.delimiter,
+                invalid_row_handler=lambda row: "error" if row.text.strip(",;\t ") else "skip",
             ),
             arrow_csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=["", "None"]),
         ):

@@ -10,11 +10,24 @@ from pathlib import Path as File
 from auditor.errors import InputError
 from auditor.policy.loading import TABLES_POLICY, Policy, load_policy, shipped
 from auditor.replay.choices import Choice, operands_for, parse_choice, with_operands
+from auditor.replay.commands import reproducing
+from auditor.replay.derive import derive_policy
 from auditor.replay.evidence import Evidence
-from auditor.replay.plan import Job, Plan, from_result, from_tables
+from auditor.replay.plan import Job, Plan, from_result, from_tables, read_result, swept
 from auditor.replay.problem import Problem
 
-__all__ = ["Evidence", "Plan", "choose_paths", "from_result", "from_shapes", "from_tables", "run"]
+__all__ = [
+    "Evidence",
+    "Plan",
+    "choose_paths",
+    "derive_policy",
+    "from_result",
+    "from_shapes",
+    "from_tables",
+    "read_result",
+    "run",
+    "swept",
+]
 
 
 def _require_extra(device: str) -> None:
@@ -58,7 +71,12 @@ def choose_paths(
 
 
 def from_shapes(
-    shapes: Iterable[tuple[int, int, int]], a: Choice, b: Choice, dtype: str | None = None, layout: str | None = None, batch: int = 1
+    shapes: Iterable[tuple[int, int, int]],
+    a: Choice,
+    b: Choice,
+    dtype: str | None = None,
+    layout: str | None = None,
+    batch: int = 1,
 ) -> Plan:
     dtype = dtype or operands_for(a if a.path else b)
     layout = (layout or (a.path and a.path.layout) or "tn").lower()
@@ -78,4 +96,9 @@ def run(
     _require_extra(device)
     from auditor.replay import runner
 
-    return runner.run(plan, device, engine, File(vllm_library) if vllm_library else None, progress)
+    library = File(vllm_library) if vllm_library else None
+    evidence = runner.run(plan, str(device), str(engine), library, progress)
+    options = ["--device", "cpu"] * (device == "cpu") + ["--engine", str(engine)] * (engine != "auto")
+    options += ["--vllm-library", library.name] if library else []
+    evidence.command = plan.command or reproducing(plan.jobs, _policies_here(device), options)
+    return evidence

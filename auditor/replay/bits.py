@@ -5,10 +5,9 @@ from collections.abc import Callable
 import torch
 
 from auditor.kernels import Operands, Unsupported
-from auditor.replay.evidence import Mismatch
+from auditor.replay.evidence import SEEDS, Mismatch
 from auditor.replay.inputs import reference
 
-SEEDS = (0, 1, 2)
 SAMPLED = 64  # rows and columns checked against float64
 WRONG = 0.05  # a relative error that no rounding explains, on Gaussian inputs
 _SLICE = 1 << 26

@@ -1,7 +1,6 @@
 """The two things that a replay compares."""
 
 import re
-import shlex
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -20,7 +19,6 @@ DTYPES = {
     **{dtype.lower(): (dtype, "none") for dtype in ("bf16", "fp16", "fp32", "q4_K", "q6_K", "q8_0")},
 }
 _FUNCTION = re.compile(r"[\w.]+:\w+")
-_OPERANDS = ("label", "dtype", "out_dtype", "scaling", "layout", "math", "grouped")
 
 
 @dataclass(frozen=True)
@@ -58,12 +56,6 @@ def parse_choice(text: str, policies: list[Policy]) -> Choice:
     return Choice(text, Path(**{"family": "twin"} | given, label=text))
 
 
-def spelled(path: Path) -> str:
-    """As `--paths` takes it."""
-    fields = {key: value for key, value in path.known().items() if key not in _OPERANDS and value is not False}
-    return "+".join(f"{key}={str(value).lower()}" for key, value in fields.items())
-
-
 def operands_for(choice: Choice) -> str:
     """The `--dtype` that a path's library is known for."""
     family = choice.path.family if choice.path else ""
@@ -77,18 +69,3 @@ def with_operands(problem: Problem, dtype: str) -> Problem:
         raise InputError(f"--dtype: unknown type {dtype!r}; {suggest(dtype, DTYPES)}")
     element, scaling = DTYPES[dtype.lower()]
     return replace(problem, dtype=element, scaling=scaling)
-
-
-def library_command(problem: Problem, path: Path | None) -> str:
-    """How to time the real kernel, where the library has a benchmark of its own. BLAS calls N `m`, and M `n`."""
-    family, (m, n, k) = path.family if path else "", (problem.m, problem.n, problem.k)
-    if family == "tensile" and problem.dtype in ("bf16", "fp16", "fp32"):
-        kind = f"{problem.dtype.replace('fp', 'f')}_r"
-        types = " ".join(f"--{operand}_type {kind}" for operand in "abcd")
-        return (
-            f"hipblaslt-bench -m {n} -n {m} -k {k} --transA {problem.layout[0].upper()} --transB {problem.layout[1].upper()} "
-            f"--batch_count {problem.batch} {types} --compute_type f32_r --algo_method all --print_kernel_info"
-        )
-    if family.startswith("ggml"):
-        return f"test-backend-ops perf -o MUL_MAT -p {shlex.quote(f'type_a={problem.dtype},type_b=f32,m={n},n={m},k={k}')}"
-    return ""

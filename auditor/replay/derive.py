@@ -36,13 +36,22 @@ def crossover(rows: Sequence[Row]) -> int | None:
 def derive_policy(evidence: Evidence, a: Choice, b: Choice) -> str:
     limit = crossover(evidence.rows)
     if limit is None or not a.path or not b.path:
-        cause = "both must be paths that a trace can show" if limit is not None else "it is not faster at the largest M timed"
+        cause = (
+            "both must be paths that a trace can show"
+            if limit is not None
+            else "it is not faster at the largest M timed"
+        )
         raise InputError(f"no rule follows for {b} over {a}: {cause}")
     when = f"m > {limit}"
-    aligned, ragged = (crossover([row for row in evidence.rows if (row.m % ALIGNMENT == 0) == side]) for side in (True, False))
+    aligned, ragged = (
+        crossover([row for row in evidence.rows if (row.m % ALIGNMENT == 0) == side]) for side in (True, False)
+    )
     if aligned is not None and ragged is not None and max(aligned, ragged) > 2 * min(aligned, ragged) + 16:
         when = f"(m > {aligned} and m % {ALIGNMENT} == 0) or (m > {ragged} and m % {ALIGNMENT} != 0)"
-    fields = [{key: value for key, value in path.known().items() if key not in ("family", "label")} for path in (a.path, b.path)]
+    fields = [
+        {key: value for key, value in path.known().items() if key not in ("family", "label")}
+        for path in (a.path, b.path)
+    ]
     differing = {key: value for key, value in fields[0].items() if fields[1].get(key) != value and key in fields[1]}
     if not differing:
         raise InputError(f"no rule follows for {b} over {a}: no field that both name tells them apart")
@@ -67,4 +76,6 @@ def derive_policy(evidence: Evidence, a: Choice, b: Choice) -> str:
     }
     scope = {"arch": evidence.arch} | ({"family": a.path.family} if a.path.family != "twin" else {})
     policy = {"version": 1, "name": f"{a.name} against {b.name} on {evidence.gpu}", "applies_to": scope}
-    return yaml.safe_dump(policy | {"paths": {a.name: fields[0], b.name: fields[1]}, "rules": [rule]}, sort_keys=False, width=120)
+    return yaml.safe_dump(
+        policy | {"paths": {a.name: fields[0], b.name: fields[1]}, "rules": [rule]}, sort_keys=False, width=120
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 SCHEMA = 1
+SEEDS = (0, 1, 2)
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,12 @@ def pytorch(name: str, operands: Operands, out: torch.Tensor) -> Bound:
         raise Unsupported(f"{name} does not take these operands")
     if operands.scaling != "none":
         rows = cdiv(m, 4) * 4 if operands.scaling == "block" else m
-        x, w, scales, out = _grown(operands.x[0], rows, k), operands.w[0].T, _scales(operands, rows), _grown(out, rows, n)
+        x, w, scales, out = (
+            _grown(operands.x[0], rows, k),
+            operands.w[0].T,
+            _scales(operands, rows),
+            _grown(out, rows, n),
+        )
         return Bound(lambda: torch._scaled_mm(x, w, *scales, out_dtype=out.dtype, out=out[0]), out[:, :m])
     rows, columns, depth = (size + -size % PADDED_TO * (name == "torch-padded" and size % 8 > 0) for size in (m, n, k))
     rows = m if operands.x.stride(2) == 1 else rows  # M is a row's length only where x is transposed

@@ -13,12 +13,39 @@ from auditor.errors import InputError, read_text, suggest
 from auditor.families.kernel import Path
 from auditor.policy.tables import Tables
 from auditor.policy.tables.aiter_json import BLOCKSCALE, Key
+from auditor.readers.trace import parse_arch
 from auditor.replay.choices import AUTO, TORCH, Choice
 from auditor.replay.problem import Problem
 
 MAX_RESULT_BYTES = 1 << 30
 MAX_WEIGHTS, POINTS_EACH, ENOUGH_SHARE = 8, 3, 0.97
-SWEEP_SIZES = (1, 7, 15, 16, 31, 32, 47, 48, 63, 64, 79, 80, 95, 96, 127, 128, 191, 255, 256, 511, 1023, 1024, 2049, 4097, 8193)
+SWEEP_SIZES = (
+    1,
+    7,
+    15,
+    16,
+    31,
+    32,
+    47,
+    48,
+    63,
+    64,
+    79,
+    80,
+    95,
+    96,
+    127,
+    128,
+    191,
+    255,
+    256,
+    511,
+    1023,
+    1024,
+    2049,
+    4097,
+    8193,
+)
 TABLE_SIZES = (16, 32, 64, 128, 256)
 _Size = Annotated[int, msgspec.Meta(ge=1, le=1 << 48)] | None
 
@@ -40,6 +67,7 @@ class Plan:
     jobs: list[Job]
     notes: list[str] = field(default_factory=list)
     flagged_ns: dict[str, int] = field(default_factory=dict)  # by rule
+    command: str = ""  # that makes this plan; by default, one that lists its shapes
 
 
 class _Shape(msgspec.Struct):
@@ -77,15 +105,15 @@ class _Result(msgspec.Struct):
     suspects: list[_Finding] = []
 
 
-def read_json(file: File) -> Any:
+def read_result(file: File) -> Any:
     try:
         return msgspec.json.decode(read_text(file, MAX_RESULT_BYTES))
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{file}: not the output of --format json: {error}") from None
 
 
-def from_result(result: Any, source: str, only: str | None = None) -> Plan:
-    """A saved audit's findings, or the one finding or suspect named by `only`."""
+def from_result(result: Any, source: str, only: str | None = None, pair: tuple[Choice, Choice] | None = None) -> Plan:
+    """A saved audit's findings, or the one finding or suspect named by `only`; on their own paths, or on `pair`."""
     try:
         saved = msgspec.convert(result, _Result)
     except msgspec.ValidationError as error:
@@ -100,6 +128,8 @@ def from_result(result: Any, source: str, only: str | None = None) -> Plan:
     for finding in chosen:
         plan.flagged_ns[finding.rule] = plan.flagged_ns.get(finding.rule, 0) + sum(s.total_ns for s in finding.shapes)
         _add_finding(plan, finding)
+    if pair:  # the trace's times say nothing about other paths
+        return Plan([Job(job.problem, *pair, notes=job.notes) for job in plan.jobs], plan.notes)
     return plan
 
 
@@ -142,7 +172,9 @@ def _add_finding(plan: Plan, finding: _Finding) -> None:
     unknown = 0
     for shape in finding.shapes:
         if point := _point(shape):
-            weights[replace(point[0], m=0), *_choices(shape, finding), shape.gpu or shape.arch].append((point[0], shape, point[1]))
+            weights[replace(point[0], m=0), *_choices(shape, finding), shape.gpu or shape.arch].append(
+                (point[0], shape, point[1])
+            )
         else:
             unknown += shape.launches
     if unknown:
@@ -169,13 +201,19 @@ def _add_finding(plan: Plan, finding: _Finding) -> None:
         covered_ns += int(times_ns.sum())
 
 
+def swept(weights: Iterable[tuple[int, int]], sizes: Sequence[int] = ()) -> list[tuple[int, int, int]]:
+    return [(m, n, k) for n, k in weights for m in sizes or SWEEP_SIZES]
+
+
 def from_tables(places: Sequence[File], arch: str, weights: Iterable[tuple[int, int]], sizes: Sequence[int]) -> Plan:
     """aiter's blockscale choices under an old and a new set of tables."""
     if len(places) != 2:
         raise InputError("--tables: give it twice, for the old tables and then the new")
-    old, new = (Tables([place], arch) for place in places)
+    old, new = (Tables([place], parse_arch(arch)) for place in places)
     if not (arch := old.aiter.arch):
-        raise InputError(f"{places[0]}: holds tables for {' and '.join(old.aiter.archs) or 'no GPU'}; choose with --arch")
+        raise InputError(
+            f"{places[0]}: holds tables for {' and '.join(old.aiter.archs) or 'no GPU'}; choose with --arch"
+        )
     default = Key(arch, BLOCKSCALE, False, None)
     named = {key.weight for tables in (old, new) for key in tables.aiter.files if key[:3] == default[:3] and key.weight}
     plan = Plan([], old.problems + new.problems)

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path as File
 
 import numpy as np
 import torch
 import triton
 
+from auditor import version
 from auditor.bounds import cdiv
 from auditor.errors import InputError
 from auditor.families.kernel import Path
 from auditor.kernels import Unsupported
 from auditor.replay import native, timer, twins
 from auditor.replay.bits import compare_bits
-from auditor.replay.choices import AUTO, Choice, library_command
+from auditor.replay.choices import AUTO, Choice
+from auditor.replay.commands import library_command
 from auditor.replay.evidence import Evidence, Row
 from auditor.replay.plan import Job, Plan
 from auditor.replay.problem import Problem
@@ -27,7 +28,10 @@ FAR_OFF = 1.3
 MAX_INTERPRETED_STEPS = 1000  # each takes milliseconds
 _CONTROL = Job(
     Problem(32, 64, 1024, "fp8", "block"),
-    *(Choice(f"split_k={split}", Path("control", "", tile_m=32, tile_n=64, tile_k=128, split_k=split)) for split in (1, 4)),
+    *(
+        Choice(f"split_k={split}", Path("control", "", tile_m=32, tile_n=64, tile_k=128, split_k=split))
+        for split in (1, 4)
+    ),
 )
 
 
@@ -66,8 +70,17 @@ class Runner:
     def row(self, job: Job, timed: bool = True) -> Row:
         job = _interpretable(job) if self.bench.device == "cpu" else job
         problem = job.problem
-        dtype = problem.dtype + f"-{problem.scaling}" * (problem.scaling != "none")
-        row = Row(problem.m, problem.n, problem.k, dtype, str(job.a), str(job.b), "twin", problem.batch, rule=job.rule)
+        row = Row(
+            problem.m,
+            problem.n,
+            problem.k,
+            problem.operands,
+            str(job.a),
+            str(job.b),
+            "twin",
+            problem.batch,
+            rule=job.rule,
+        )
         row.observed_ns, row.flagged_ns, row.notes = job.observed_ns, job.flagged_ns, list(job.notes)
         try:
             self._fill(row, job, timed and self.bench.device == "cuda")
@@ -123,15 +136,26 @@ class Runner:
 def _interpretable(job: Job) -> Job:
     """The interpreter is slow, so a large shape is cut down to one with the same ragged edges."""
     problem = job.problem
-    configs = [twins.configure(choice.path, problem, 8) for choice in (job.a, job.b) if choice.path or choice.name == AUTO]
-    steps = sum(cdiv(problem.m, c.tile_m) * cdiv(problem.n, c.tile_n) * cdiv(problem.k, 128) for c in configs) * problem.batch
+    configs = [
+        twins.configure(choice.path, problem, 8) for choice in (job.a, job.b) if choice.path or choice.name == AUTO
+    ]
+    steps = (
+        sum(cdiv(problem.m, c.tile_m) * cdiv(problem.n, c.tile_n) * cdiv(problem.k, 128) for c in configs)
+        * problem.batch
+    )
     if steps <= MAX_INTERPRETED_STEPS:
         return job
 
     def cut(size: int, unit: int, units: int) -> int:
         return min(size, unit * units + size % unit)
 
-    small = replace(problem, m=cut(problem.m, 32, 2), n=cut(problem.n, 128, 1), k=cut(problem.k, 256, 2), batch=min(problem.batch, 2))
+    small = replace(
+        problem,
+        m=cut(problem.m, 32, 2),
+        n=cut(problem.n, 128, 1),
+        k=cut(problem.k, 256, 2),
+        batch=min(problem.batch, 2),
+    )
     note = f"Cut down from {problem.m}x{problem.n}x{problem.k} for the interpreter."
     return replace(job, problem=small, observed_ns=None, notes=[*job.notes, note])
 
@@ -139,10 +163,17 @@ def _interpretable(job: Job) -> Job:
 def run(plan: Plan, device: str, engine: str, library: File | None, progress: Callable[[str], object]) -> Evidence:
     with ExitStack() as stack:
         runner = Runner(device, engine, library, stack)
-        for name in {choice.name for job in plan.jobs for choice in (job.a, job.b) if choice.is_function and not choice.environment}:
+        for name in {
+            choice.name
+            for job in plan.jobs
+            for choice in (job.a, job.b)
+            if choice.is_function and not choice.environment
+        }:
             native.load_function(name)
-        versions = {"auditor": version("gemm-dispatch-auditor"), "torch": str(torch.__version__), "triton": triton.__version__}
-        evidence = Evidence(runner.bench.gpu.name, runner.bench.gpu.arch, versions, flagged_ns=plan.flagged_ns, notes=list(plan.notes))
+        versions = {"auditor": version(), "torch": str(torch.__version__), "triton": triton.__version__}
+        evidence = Evidence(
+            runner.bench.gpu.name, runner.bench.gpu.arch, versions, flagged_ns=plan.flagged_ns, notes=list(plan.notes)
+        )
         try:
             for index, job in enumerate(plan.jobs):
                 progress(f"Replaying {job.problem.m}x{job.problem.n}x{job.problem.k} ({index + 1} of {len(plan.jobs)})")

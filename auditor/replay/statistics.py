@@ -45,4 +45,6 @@ def compare(times_ns: np.ndarray) -> Comparison:
     ratios = np.sort(times_ns[:, 0] / times_ns[:, 1])
     trimmed = _trimmed(len(ratios))
     a_ns, b_ns = np.median(times_ns, axis=0).tolist()
-    return Comparison(a_ns, b_ns, float(np.median(ratios)), float(ratios[trimmed]), float(ratios[-1 - trimmed]), len(ratios))
+    return Comparison(
+        a_ns, b_ns, float(np.median(ratios)), float(ratios[trimmed]), float(ratios[-1 - trimmed]), len(ratios)
+    )

@@ -19,7 +19,9 @@ def fitted(problem: Problem, sms: int) -> Config:
         return Config(min(cdiv(problem.m, 16) * 16, 128), 128, warps=8)
     depth = {"fp8": 128, "fp32": 32}.get(problem.dtype, 64)
     if problem.m <= 32:
-        return Config(cdiv(problem.m, 16) * 16, 128 if problem.n >= 64 * sms else 64, depth, swap_ab=True, specialised=True)
+        return Config(
+            cdiv(problem.m, 16) * 16, 128 if problem.n >= 64 * sms else 64, depth, swap_ab=True, specialised=True
+        )
 
     def cost(tile: tuple[int, int]) -> float:
         tiles = cdiv(problem.m, tile[0]) * cdiv(problem.n, tile[1]) * problem.batch

@@ -9,6 +9,7 @@ import pandas as pd
 
 from auditor.bounds import Shape
 from auditor.columns import Column, take
+from auditor.families.kernel import ELEMENT_BYTES
 from auditor.families.names import NUMBER, dtype_in
 from auditor.readers.ranges import host_moments, open_text
 from auditor.readers.trace import Trace
@@ -18,7 +19,9 @@ MAX_TEXT_CHARS = 10_000
 MARKER_REACH_NS = 100_000_000
 # Where each operator takes its activations and its weights, and whether those are [K, N] or [N, K].
 _OPERATORS = {
-    **dict.fromkeys(("aten::mm", "aten::bmm", "aten::_scaled_mm", "aten::_scaled_mm_v2", "aten::_int_mm"), (0, 1, "kn")),
+    **dict.fromkeys(
+        ("aten::mm", "aten::bmm", "aten::_scaled_mm", "aten::_scaled_mm_v2", "aten::_int_mm"), (0, 1, "kn")
+    ),
     **dict.fromkeys(("aten::addmm", "aten::_addmm_activation", "aten::baddbmm", "_C::cutlass_scaled_mm"), (1, 2, "kn")),
     **dict.fromkeys(("sgl_kernel::fp8_scaled_mm", "sgl_kernel::fp8_blockwise_scaled_mm"), (0, 1, "kn")),
     **dict.fromkeys(("aten::linear", "vllm::w8a8_triton_block_scaled_mm_func"), (0, 1, "nk")),
@@ -32,7 +35,20 @@ _STEP = re.compile(
     rf"|step\[(?:EXTEND bs=\d+ toks={NUMBER}|DECODE bs={NUMBER})\]"
     rf"|\[Executor\] _forward_step[ \d]*: \d+ ctx reqs, {NUMBER} ctx tokens, {NUMBER} gen reqs"
 )
-_PROMISING = ("aten::", "_C::", "vllm::", "aiter::", "sgl_kernel::", "{", "hipblaslt", "execute_", "step[", "[Executor]")
+_OWN = re.compile(r"gemm( \w+=\w+)+")
+_PROMISING = (
+    "gemm ",
+    "aten::",
+    "_C::",
+    "vllm::",
+    "aiter::",
+    "sgl_kernel::",
+    "{",
+    "hipblaslt",
+    "execute_",
+    "step[",
+    "[Executor]",
+)
 
 
 def step_tokens(text: str) -> int:
@@ -45,9 +61,35 @@ def described_call(text: str) -> Call | None:
     if len(text) > MAX_TEXT_CHARS:
         return None
     try:
-        return _operator(text) or _module(text) or bench_line(text, "marker")
+        return _own(text) or _operator(text) or _module(text) or bench_line(text, "marker")
     except (ValueError, IndexError, TypeError, RecursionError):  # sizes in a form that this operator never has
         return None
+
+
+def essence(text: str) -> str:
+    """A text that means the same to an audit and says nothing else; empty if it means nothing."""
+    if not text.startswith(_PROMISING):
+        return ""
+    if found := described_call(text):
+        fields = {axis: bounds.value for axis, bounds in zip("mnk", found.shape.hull, strict=True)}
+        details = {"batch": found.batch, "dtype": found.dtype, "layout": found.layout, "bias": found.bias}
+        known = (fields | details | {"source": found.shape.source}).items()
+        return " ".join(["gemm", *(f"{key}={value}" for key, value in known if value is not None)])
+    step = _STEP.match(text)
+    return step[0] if step else ""
+
+
+def _own(text: str) -> Call | None:
+    """`gemm m=8 n=4096 k=1024`, as `audit scrub` writes it and any program may."""
+    if not _OWN.fullmatch(text):
+        return None
+    given = dict(word.split("=") for word in text.split()[1:])
+    sizes = {axis: int(given[axis][:13]) for axis in "mnk" if axis in given}
+    shape = Shape.of("marker" if given.get("source") == "marker" else "operator", **sizes)
+    dtype = given.get("dtype") if given.get("dtype") in ELEMENT_BYTES else None
+    layout = given.get("layout") if given.get("layout") in ("nn", "nt", "tn", "tt") else None
+    bias = {"True": True, "False": False}.get(given.get("bias", ""))
+    return Call(shape, int(given.get("batch", "0")[:13]) or None, dtype, layout, bias) if sizes and shape else None
 
 
 def _operator(text: str) -> Call | None:

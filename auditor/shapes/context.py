@@ -136,7 +136,9 @@ class Streams:
 
         own = self._signature[self.gemms]
         neighbours = [*rows_before, *rows_after, *before, *after]
-        codes, examples = distinct(own, feeder, *leading, *trailing, *neighbours, consumed, forked, call_index, step_tokens)
+        codes, examples = distinct(
+            own, feeder, *leading, *trailing, *neighbours, consumed, forked, call_index, step_tokens
+        )
         contexts = []
         for row in examples:
             kernel = self._kernels[own[row]]
@@ -150,7 +152,18 @@ class Streams:
             launch = self._trace.signatures[own[row]]
             contexts.append(
                 Context(
-                    *(launch, kernel, leads, trails, quantiser, near[0], near[1], bool(consumed[row]), near[2], near[3]),
+                    *(
+                        launch,
+                        kernel,
+                        leads,
+                        trails,
+                        quantiser,
+                        near[0],
+                        near[1],
+                        bool(consumed[row]),
+                        near[2],
+                        near[3],
+                    ),
                     *(bool(forked[row]), call, int(step_tokens[row])),
                 )
             )

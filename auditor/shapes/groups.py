@@ -83,5 +83,7 @@ def likely_widths(groups: Iterable[Group]) -> dict[tuple, int]:
             depths[group.place].add(k.value)
     widths = {weight: n.high for weight, n in windows.items() if n and n.bounded}
     if len(depths["mlp-out"]) == 1 and (depth := depths["mlp-out"].pop()):
-        widths |= {weight: 2 * depth for weight, n in windows.items() if "mlp-in" in weight and n and n.admits(2 * depth)}
+        widths |= {
+            weight: 2 * depth for weight, n in windows.items() if "mlp-in" in weight and n and n.admits(2 * depth)
+        }
     return widths

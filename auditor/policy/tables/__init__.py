@@ -43,7 +43,9 @@ def table_files(places: Iterable[File]) -> list[File]:
         tables = [
             file
             for file in sorted(found)
-            if aiter_json.PATTERN.fullmatch(file.name) or vllm_json.PATTERN.fullmatch(file.name) or file.match("*tuned_gemm*.csv")
+            if aiter_json.PATTERN.fullmatch(file.name)
+            or vllm_json.PATTERN.fullmatch(file.name)
+            or file.match("*tuned_gemm*.csv")
         ]
         if not tables:
             raise InputError(f"{place}: no aiter or vLLM tuning tables here")
@@ -90,7 +92,9 @@ class Tables:
         found: dict[str, Untuned] = {}
         for group in groups:
             if self.covers(group) and (gap := self.look_up(group).gap):
-                found.setdefault(gap, Untuned(gap, group.shape.hull.n.low, group.shape.hull.k.low, [])).groups.append(group)
+                found.setdefault(gap, Untuned(gap, group.shape.hull.n.low, group.shape.hull.k.low, [])).groups.append(
+                    group
+                )
         return sorted(found.values(), key=lambda each: -each.time_ns)
 
 

@@ -56,7 +56,9 @@ class TunedCsv:
         rows = {
             key[2]: fields
             for key, fields in table.items()
-            if key[3:] == (n, k) and (key[0] in ("", gpu.arch) or not gpu.arch) and (key[1] in (0, gpu.sms) or not gpu.sms)
+            if key[3:] == (n, k)
+            and (key[0] in ("", gpu.arch) or not gpu.arch)
+            and (key[1] in (0, gpu.sms) or not gpu.sms)
         }
         entries = []
         for size in range(m.low, m.high + 1):

@@ -26,7 +26,9 @@ class VllmTables:
         try:
             return {int(m): config for m, config in read_configs(file, ("BLOCK_SIZE_M", "BLOCK_SIZE_N")).items()}
         except (InputError, ValueError) as error:
-            self.problems.append(str(error) if isinstance(error, InputError) else f"{file}: every key must be a value of M")
+            self.problems.append(
+                str(error) if isinstance(error, InputError) else f"{file}: every key must be a value of M"
+            )
             return {}
 
     def covers(self, group: Group) -> bool:
@@ -42,7 +44,9 @@ class VllmTables:
         entries = []
         for below, key, above in zip([-UNBOUNDED, *keys], keys, [*keys[1:], None], strict=False):
             # A tie goes to whichever key comes first in the file, so both neighbours keep the midpoint.
-            entries.append(_entry(Bounds(max(cdiv(below + key, 2), 1), (key + above) // 2 if above else key), configs[key], n))
+            entries.append(
+                _entry(Bounds(max(cdiv(below + key, 2), 1), (key + above) // 2 if above else key), configs[key], n)
+            )
         return entries + [_entry(Bounds(key + 1), configs[key], n, stops_at=(name, key)) for key in keys[-1:]]
 
 

@@ -1,0 +1,1 @@
+"""Making traces: recording one, and writing a copy that is safe to share."""

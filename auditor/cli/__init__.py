@@ -1,0 +1,53 @@
+"""The command line. Commands import their work when they run, so that `--help` needs no pandas."""
+
+import sys
+
+import typer
+
+from auditor.cli import auditing, capturing, replaying, rules
+from auditor.cli.console import say
+from auditor.errors import InputError
+
+_OTHERS = """\b
+Other commands, each with its own --help:
+  audit launches TRACE...    One row for each GEMM launch
+  audit replay [RESULT]      Time two paths and compare their bits
+  audit diff BEFORE AFTER    Split a gap between two runs into causes
+  audit record -- COMMAND    Capture a trace with the right flags
+  audit scrub TRACE COPY     Make a copy that is safe to share
+  audit rules ...            List, check and derive policies
+
+\b
+Exit status: 0 passed, 1 an error-level rule is violated,
+2 bad input or usage, 3 inconclusive.
+"""
+_COMMANDS = {
+    "launches": auditing.launches,
+    "diff": auditing.diff,
+    "replay": replaying.replay,
+    "record": capturing.record,
+    "scrub": capturing.scrub,
+}
+
+
+def _app() -> typer.Typer:
+    settings = {"help_option_names": ["-h", "--help"]}
+    return typer.Typer(
+        add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings
+    )
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    first, app = "".join(arguments[:1]), _app()
+    if first in (*_COMMANDS, "rules"):
+        for name, command in _COMMANDS.items():
+            app.command(name)(command)
+        app.add_typer(rules.app, name="rules")
+    else:
+        app.command(epilog=_OTHERS, no_args_is_help=True)(auditing.audit)
+    try:
+        app(arguments, prog_name="audit", obj=arguments)
+    except InputError as error:
+        say(str(error))
+        sys.exit(2)

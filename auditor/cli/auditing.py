@@ -1,0 +1,119 @@
+"""The commands that read traces: the audit, launches and diff."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option
+
+import auditor
+from auditor.cli import options as o
+from auditor.cli.console import progress, say, write
+from auditor.errors import InputError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(auditor.version())
+        raise Exit
+
+
+def audit(
+    context: Context,
+    traces: o.Traces,
+    rules: o.Rules = None,
+    no_rules: o.NoRules = False,
+    model: o.Model = None,
+    tp: o.Tp = 1,
+    weights: o.Weights = None,
+    arch: o.Arch = None,
+    log: o.Log = None,
+    captures: o.Captures = None,
+    tables: o.Tables = None,
+    jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
+    replay: Annotated[
+        bool, Option("--replay", help="Time the flagged shapes on both paths, and compare bits.")
+    ] = False,
+    only: o.Only = None,
+    device: o.Devices = o.Device.cuda,
+    engine: o.Engines = o.Engine.auto,
+    vllm_library: o.Library = None,
+    format: o.Formats = None,
+    output: o.Output = None,
+    full: o.Full = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find GEMM shapes that a GPU library sent to the wrong kernel, in traces from nsys, rocprof or PyTorch."""
+    chosen, refusals = o.destination(context, format, output), []
+    with progress() as step:
+        result = auditor.audit(traces, tables=tables, progress=step, **o.reading(context))
+        if only or (replay and result.judgement.findings):
+            try:
+                result.evidence = auditor.replay_findings(result, only, device, engine, vllm_library, step)
+            except InputError as error:
+                refusals.append(str(error))
+        elif replay:
+            result.remarks.append("There is no finding to replay; --only ID replays a suspect.")
+    write(auditor.render(result, chosen, full), output)
+    for message in result.failures + refusals:
+        say(message)
+    interrupted = result.evidence and result.evidence.interrupted
+    raise Exit(130 if interrupted else 2 if refusals and result.exit_status != 1 else result.exit_status)
+
+
+def launches(
+    context: Context,
+    traces: o.Traces,
+    rules: o.Rules = None,
+    no_rules: o.NoRules = False,
+    model: o.Model = None,
+    tp: o.Tp = 1,
+    weights: o.Weights = None,
+    arch: o.Arch = None,
+    log: o.Log = None,
+    captures: o.Captures = None,
+    tables: Annotated[list[Path] | None, Option(hidden=True)] = None,  # so that an audit's options can be reused
+    jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
+    format: o.Formats = None,
+    output: o.Output = None,
+) -> None:
+    """List each GEMM launch with its path and the bounds on its shape."""
+    chosen = o.destination(context, format, output)
+    with progress() as step:
+        frame = auditor.launches(traces, progress=step, **o.reading(context))
+        step(f"Writing {len(frame):,} launches")
+        text = auditor.render(frame, chosen)
+    write(text, output)
+    for note in frame.attrs["notes"]:
+        say(note)
+
+
+def diff(
+    context: Context,
+    before: Annotated[Path, Argument(help="A trace, or a directory with one for each rank.")],
+    after: Annotated[Path, Argument(help="The same, of the other run.")],
+    fail_above: Annotated[
+        float | None, Option(metavar="PCT", help="Exit 1 if AFTER is slower by more than this.")
+    ] = None,
+    rules: o.Rules = None,
+    model: o.Model = None,
+    tp: o.Tp = 1,
+    weights: o.Weights = None,
+    arch: o.Arch = None,
+    jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
+    format: o.Formats = None,
+    output: o.Output = None,
+    full: o.Full = False,
+) -> None:
+    """Split the gap between two runs into causes that add up. Exits 3 if they are not comparable."""
+    chosen = o.destination(context, format, output)
+    if fail_above is not None and not 0 <= fail_above < float("inf"):
+        raise InputError("--fail-above takes a percentage of 0 or more")
+    with progress() as step:
+        result = auditor.diff(before, after, progress=step, **o.reading(context))
+    write(auditor.render(result, chosen, full), output)
+    raise Exit(result.exit_status(fail_above))

@@ -1,0 +1,81 @@
+"""The commands for policies."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option, Typer
+
+from auditor.cli import options as o
+from auditor.cli.console import progress, say, write
+from auditor.cli.replaying import path_names, sweep
+from auditor.errors import InputError, printable
+
+app = Typer(help="List, check and derive policies.", no_args_is_help=True, rich_markup_mode=None)
+Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="By default, the shipped policies.")]
+
+
+@app.command("list")
+def list_rules(context: Context, rules: Files = None, format: o.Formats = None, output: o.Output = None) -> None:
+    """List the rules of policies."""
+    import auditor
+
+    chosen = o.destination(context, format, output)
+    write(auditor.render(auditor.list_rules(rules or None), chosen), output)
+
+
+@app.command()
+def check(rules: Files = None) -> None:
+    """Check policies, and the tuning tables that they name, without a trace."""
+    from auditor.policy.loading import load_policy, shipped
+    from auditor.policy.tables import Tables
+
+    faults = []
+    for name in rules or [Path(policy.file.name) for policy in shipped()]:
+        try:
+            policy = load_policy(name)
+            faults += Tables(policy.tables).problems
+            print(printable(f"{name}: valid, rules: {len(policy.rules)}"))
+        except InputError as error:
+            faults.append(str(error))
+    for fault in faults:
+        say(fault)
+    raise Exit(2 if faults else 0)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a policy, for editors."""
+    from auditor.policy.schema import json_schema
+
+    write(json.dumps(json_schema(), indent=1) + "\n", None)
+
+
+@app.command()
+def derive(
+    context: Context,
+    weights: Annotated[list[str], Option("--weight", metavar="NxK", help="A weight to sweep M for. Repeatable.")],
+    m: o.Sizes = None,
+    paths: o.Paths = None,
+    rules: o.Rules = None,
+    dtype: o.Dtype = None,
+    engine: o.Engines = o.Engine.auto,
+    vllm_library: o.Library = None,
+    output: o.Output = None,
+) -> None:
+    """Sweep M on this GPU, find where path B overtakes path A, and write that as a policy."""
+    from auditor import replay
+
+    o.check_destination(context, output)
+    shapes = replay.swept(*sweep(weights, m))
+    a, b = replay.choose_paths(path_names(paths), rules or ())
+    plan = replay.from_shapes(shapes, a, b, dtype)
+    plan.command = shlex.join(["audit", *context.obj])
+    with progress() as step:
+        evidence = replay.run(plan, "cuda", engine, vllm_library, step)
+    if evidence.interrupted:
+        raise Exit(evidence.exit_status)
+    for row in (row for row in evidence.rows if row.error):
+        say(f"{row.m}x{row.n}x{row.k} is left out: {row.error}")
+    write(replay.derive_policy(evidence, a, b), output)

@@ -1,0 +1,76 @@
+"""Blocks as terminal text and as Markdown."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+from tabulate import tabulate
+
+from auditor.errors import printable
+from auditor.report.blocks import Block, Code, Heading, Items, Paragraph, Table
+
+WIDTH = 80
+MIN_COLUMN = 12
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|&(?=[#\w])|^[#>+=-](?![\d.])|(?<=^\d)[.)](?= )")
+
+
+def terminal(blocks: Iterable[Block]) -> str:
+    lines: list[str] = []
+    for block in blocks:
+        match block:
+            case Heading(text):
+                lines += ["", _wrapped(text)]
+            case Paragraph(text):
+                lines.append(_wrapped(text))
+            case Items(texts):
+                lines += [_wrapped(text, "- ") for text in texts]
+            case Code(text):
+                lines += ["    " + printable(line) for line in text.splitlines()]
+            case Table():
+                lines += [_terminal_table(block), *[_wrapped(block.caption)] * bool(block.caption)]
+    return "\n".join(lines).strip("\n") + "\n"
+
+
+def _wrapped(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        printable(text), WIDTH, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False
+    )
+
+
+def _terminal_table(table: Table) -> str:
+    """Where a table is too wide, its widest column of words wraps."""
+    lines = [[printable(cell) for cell in row] for row in (table.headers, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    excess = sum(widths) + 2 * (len(widths) - 1) - WIDTH
+    widest = max(range(len(widths)), key=lambda column: widths[column] * (table.alignment[column] == "l"))
+    if excess > 0 and widths[widest] - excess >= MIN_COLUMN:
+        for line in lines:
+            line[widest] = textwrap.fill(line[widest], widths[widest] - excess)
+    return tabulate(lines, tablefmt="plain", colalign=table.sides, disable_numparse=True)
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    parts = []
+    for block in blocks:
+        match block:
+            case Heading(text):
+                parts.append(f"### {_escaped(text)}")
+            case Paragraph(text):
+                parts.append(_escaped(text))
+            case Items(texts):
+                parts.append("\n".join(f"- {_escaped(text)}" for text in texts))
+            case Code(text):
+                fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+                parts.append("\n".join([fence, *map(printable, text.splitlines()), fence]))
+            case Table(headers, rows, _, caption):
+                cells = [[_escaped(cell) for cell in row] for row in rows]
+                names = [_escaped(header) for header in headers]
+                parts.append(
+                    tabulate(cells, names, "pipe", colalign=block.sides if cells else None, disable_numparse=True)
+                )
+                parts += [_escaped(caption)] * bool(caption)
+    return "\n\n".join(parts) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).replace("<", "&lt;")

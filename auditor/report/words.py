@@ -1,0 +1,46 @@
+"""Numbers and names as a reader wants them."""
+
+from auditor.bounds import Bounds
+from auditor.families.kernel import UNRECOGNISED, Path
+
+
+def count(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("ch") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def figure(value: float, sign: str = "") -> str:
+    """At least three significant digits, down to a thousandth."""
+    decimals = 0 if not value else sum(abs(value) < limit for limit in (100, 10, 1))
+    return f"{value:{sign},.{decimals}f}"
+
+
+def duration(time_ns: float, sign: str = "") -> str:
+    unit, unit_ns = ("us", 1e3) if abs(time_ns) < 1e6 else ("ms", 1e6) if abs(time_ns) < 1e11 else ("s", 1e9)
+    return f"{figure(time_ns / unit_ns, sign)} {unit}"
+
+
+def rough(time_ns: float) -> str:
+    """An estimate, to two significant digits."""
+    time_ns = float(f"{time_ns:.2g}")
+    unit, unit_ns = ("us", 1e3) if time_ns < 1e6 else ("ms", 1e6) if time_ns < 1e9 else ("s", 1e9)
+    return f"{time_ns / unit_ns:,g} {unit}"
+
+
+def share(part: float, whole: float) -> str:
+    """Never rounds to 0% or 100% what is neither."""
+    percent = 100 * part / whole if whole else 0
+    return "<1%" if 0 < percent < 1 else ">99%" if 99 < percent < 100 else f"{percent:.0f}%"
+
+
+def sizes(bounds: Bounds) -> str:
+    if bounds.value:
+        return str(bounds.low)
+    return f"{bounds.low}..{bounds.high}" if bounds.bounded else "?"
+
+
+def path_name(path: Path) -> str:
+    """Short, yet enough to tell one library's path from another's."""
+    library = path.family.removeprefix("cublas-").removeprefix("ggml-").split("-")[0]
+    named = path.family.startswith("cutlass-blockwise") or path.label.startswith(library) or library == "tensile"
+    return path.label if named else f"{'?' if path.family == UNRECOGNISED else library} {path.label}"
