@@ -30,7 +30,9 @@ TUNE = {}
 
 
 @gluon.jit
-def _copy_scales(slot, scale, first, limit, SHARED_BY: gl.constexpr):
+def _copy_scales(
+    slot: gl.shared_memory_descriptor, scale: gl.tensor, first: gl.tensor, limit: gl.tensor, SHARED_BY: gl.constexpr,
+) -> None:  # fmt: skip
     """TMA cannot copy fewer than 16 bytes, or from an unaligned row, so scales go by plain asynchronous copies."""
     rows = first + gl.arange(0, slot.shape[0], gl.BlockedLayout([1], [32], [1], [0])) * SHARED_BY
     async_copy.async_copy_global_to_shared(slot, scale + gl.minimum(rows, limit - 1) // SHARED_BY)
@@ -38,8 +40,9 @@ def _copy_scales(slot, scale, first, limit, SHARED_BY: gl.constexpr):
 
 @gluon.jit
 def _copy_tiles(
-    a, b, scales, ring, sizes, SCALING: gl.constexpr, A_SCALE_ROWS: gl.constexpr, B_SCALE_ROWS: gl.constexpr
-):
+    a: tma.tensor_descriptor, b: tma.tensor_descriptor, scales: gl.tuple, ring: gl.tuple, sizes: gl.tuple,
+    SCALING: gl.constexpr, A_SCALE_ROWS: gl.constexpr, B_SCALE_ROWS: gl.constexpr,
+) -> None:  # fmt: skip
     a_tiles, b_tiles, a_scales, b_scales, full, empty = ring
     a_scale, b_scale, stride_a_scale, stride_b_scale = scales
     R, C, row_tiles, column_tiles, steps, group = sizes
@@ -62,22 +65,23 @@ def _copy_tiles(
 
 
 @gluon.jit
-def _advance(stage, phase, STAGES: gl.constexpr):
+def _advance(stage: gl.tensor, phase: gl.tensor, STAGES: gl.constexpr) -> gl.tuple:
     wraps = stage == STAGES - 1
     return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
 
 
 @gluon.jit
 def _read_scales(
-    slot, FIRST: gl.constexpr, SIZE: gl.constexpr, SHARED_BY: gl.constexpr, AXIS: gl.constexpr, MMA: gl.constexpr
-):
+    slot: gl.shared_memory_descriptor, FIRST: gl.constexpr, SIZE: gl.constexpr, SHARED_BY: gl.constexpr,
+    AXIS: gl.constexpr, MMA: gl.constexpr,
+) -> gl.tensor:  # fmt: skip
     """The scales of some rows (AXIS 0) or columns of a tile: one each, or one for them all."""
     values = slot.slice(FIRST // SHARED_BY, (SIZE + SHARED_BY - 1) // SHARED_BY).load(gl.SliceLayout(1 - AXIS, MMA))
     return gl.expand_dims(values, 1 - AXIS)
 
 
 @gluon.jit
-def _add_scaled(total, partial, scale):
+def _add_scaled(total: gl.tensor, partial: gl.tensor, scale: gl.tensor) -> gl.tensor:
     """Marked impure, or the compiler moves it past the next wgmma, keeps two partial sums alive, and spills."""
     return gl.inline_asm_elementwise(
         "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [partial, scale, total], gl.float32, False, 1
@@ -85,7 +89,10 @@ def _add_scaled(total, partial, scale):
 
 
 @gluon.jit
-def _store(out, staging, total, row, column, SWAPPED: gl.constexpr):
+def _store(
+    out: tma.tensor_descriptor, staging: gl.shared_memory_descriptor, total: gl.tensor, row: gl.tensor,
+    column: gl.tensor, SWAPPED: gl.constexpr,
+) -> None:  # fmt: skip
     """Write one accumulator through shared memory. TMA clips it to the output."""
     tma.store_wait(0)
     value = total.to(out.dtype)
@@ -101,9 +108,10 @@ def _store(out, staging, total, row, column, SWAPPED: gl.constexpr):
 
 @gluon.jit
 def _multiply(
-    out, scales, ring, sizes, WHICH: gl.constexpr, ROWS: gl.constexpr, WIDTH: gl.constexpr, SCALING: gl.constexpr,
-    A_SCALE_ROWS: gl.constexpr, B_SCALE_ROWS: gl.constexpr, SWAPPED: gl.constexpr,
-):  # fmt: skip
+    out: tma.tensor_descriptor, scales: gl.tuple, ring: gl.tuple, sizes: gl.tuple, WHICH: gl.constexpr,
+    ROWS: gl.constexpr, WIDTH: gl.constexpr, SCALING: gl.constexpr, A_SCALE_ROWS: gl.constexpr,
+    B_SCALE_ROWS: gl.constexpr, SWAPPED: gl.constexpr,
+) -> None:  # fmt: skip
     """One warpgroup's ROWS of every tile, in parts WIDTH columns wide."""
     a_tiles, b_tiles, a_scales, b_scales, full, empty = ring
     R, C, row_tiles, column_tiles, steps, group = sizes
@@ -170,11 +178,12 @@ def _multiply(
     do_not_specialize=["stride_a_scale", "stride_b_scale", "R", "C", "row_tiles", "column_tiles", "steps", "group"]
 )
 def gemm_kernel(
-    a, b, out, a_scale, b_scale, stride_a_scale, stride_b_scale, R, C, row_tiles, column_tiles, steps, group,
-    STAGES: gl.constexpr, ROWS: gl.constexpr, WIDTH: gl.constexpr, SCALING: gl.constexpr,
-    A_SCALE_ROWS: gl.constexpr, B_SCALE_ROWS: gl.constexpr, A_SLOTS: gl.constexpr, B_SLOTS: gl.constexpr,
-    SWAPPED: gl.constexpr,
-):  # fmt: skip
+    a: tma.tensor_descriptor, b: tma.tensor_descriptor, out: tma.tensor_descriptor, a_scale: gl.tensor,
+    b_scale: gl.tensor, stride_a_scale: gl.tensor, stride_b_scale: gl.tensor, R: gl.tensor, C: gl.tensor,
+    row_tiles: gl.tensor, column_tiles: gl.tensor, steps: gl.tensor, group: gl.tensor, STAGES: gl.constexpr,
+    ROWS: gl.constexpr, WIDTH: gl.constexpr, SCALING: gl.constexpr, A_SCALE_ROWS: gl.constexpr,
+    B_SCALE_ROWS: gl.constexpr, A_SLOTS: gl.constexpr, B_SLOTS: gl.constexpr, SWAPPED: gl.constexpr,
+) -> None:  # fmt: skip
     WARPGROUPS: gl.constexpr = a.block_type.shape[0] // ROWS
     a_tiles = gl.allocate_shared_memory(a.dtype, [STAGES, a.block_type.shape[0], a.block_type.shape[1]], a.layout)
     b_tiles = gl.allocate_shared_memory(b.dtype, [STAGES, b.block_type.shape[0], b.block_type.shape[1]], b.layout)

@@ -18,15 +18,16 @@ BLOCKS = {"q4_K": (256, 144), "q6_K": (256, 210), "q8_0": (32, 34)}  # values an
 
 
 @triton.jit
-def _half(at):
+def _half(at: tl.tensor) -> tl.tensor:
     return tl.load(at.to(tl.pointer_type(tl.float16))).to(tl.float32)
 
 
 @triton.jit(do_not_specialize=["M", "N"])
 def mmq_kernel(
-    x, x_scale, x_sum, w, out, M, N, stride_wn,
-    K: tl.constexpr, TYPE: tl.constexpr, TILE_M: tl.constexpr, BLOCK_M: tl.constexpr, TILE_N: tl.constexpr,
-):  # fmt: skip
+    x: tl.tensor, x_scale: tl.tensor, x_sum: tl.tensor, w: tl.tensor, out: tl.tensor, M: tl.tensor, N: tl.tensor,
+    stride_wn: tl.tensor, K: tl.constexpr, TYPE: tl.constexpr, TILE_M: tl.constexpr, BLOCK_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+) -> None:  # fmt: skip
     tokens = tl.program_id(1) * TILE_M + tl.arange(0, BLOCK_M)
     rows = tl.program_id(0) * TILE_N + tl.arange(0, TILE_N)
     stored = ((tokens < M) & (tl.arange(0, BLOCK_M) < TILE_M))[:, None] & (rows < N)[None, :]

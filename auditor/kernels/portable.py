@@ -19,7 +19,7 @@ _SHARED_BYTES = 64 << 10  # what every supported GPU has
 
 
 @triton.jit
-def dot(a, b):
+def dot(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     if INTERPRETED:  # NumPy's float32 sums depend on the tile's size; a matrix unit's do not
         return tl.dot(a.to(tl.float32).to(tl.float64), b.to(tl.float32).to(tl.float64), out_dtype=tl.float64).to(
             tl.float32
@@ -29,13 +29,14 @@ def dot(a, b):
 
 @triton.jit(do_not_specialize=["R", "C", "group"])
 def gemm_kernel(
-    a, b, out, a_scale, b_scale, R, C, group,
-    stride_a_batch, stride_ar, stride_ak, stride_b_batch, stride_bc, stride_bk,
-    stride_out_split, stride_out_batch, stride_out_r, stride_out_c, stride_a_scale, stride_b_scale,
+    a: tl.tensor, b: tl.tensor, out: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor, R: tl.tensor, C: tl.tensor,
+    group: tl.tensor, stride_a_batch: tl.tensor, stride_ar: tl.tensor, stride_ak: tl.tensor, stride_b_batch: tl.tensor,
+    stride_bc: tl.tensor, stride_bk: tl.tensor, stride_out_split: tl.tensor, stride_out_batch: tl.tensor,
+    stride_out_r: tl.tensor, stride_out_c: tl.tensor, stride_a_scale: tl.tensor, stride_b_scale: tl.tensor,
     K: tl.constexpr, TILE_R: tl.constexpr, TILE_C: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_C: tl.constexpr,
     BLOCK_K: tl.constexpr, SPLITS: tl.constexpr, STEPS: tl.constexpr, SCALING: tl.constexpr, A_SCALE_ROWS: tl.constexpr,
     B_SCALE_ROWS: tl.constexpr, SCALE_K: tl.constexpr, A_CACHE: tl.constexpr, B_CACHE: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     split, batch = tl.program_id(0) % SPLITS, tl.program_id(1).to(tl.int64)
     row_tile, column_tile = tile_at(tl.program_id(0) // SPLITS, tl.cdiv(R, TILE_R), tl.cdiv(C, TILE_C), group)
     # A tile such as 192 rows runs in the next power of two, with the rest masked.
@@ -79,7 +80,9 @@ def gemm_kernel(
 
 
 @triton.jit
-def reduce_kernel(partial, out, elements, SPLITS: tl.constexpr, BLOCK: tl.constexpr):
+def reduce_kernel(
+    partial: tl.tensor, out: tl.tensor, elements: tl.tensor, SPLITS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((BLOCK,), tl.float32)
     for _ in tl.static_range(SPLITS):
