@@ -117,20 +117,21 @@ def audit(traces: Files, rules: Files | None = None, *, tables: Files | None = N
     if tables and not any(TABLE_FACTS & rule.expect.names for policy in policies for rule in policy.rules):
         policies.append(load_policy(TABLES_POLICY))
     judgement = judge(policies, Peers(groups, {rank.rank: rank.kernel_ns for rank in ranks}), _paths(tables))
-    suspects, small = find_suspects(groups, {each.group for finding in judgement.findings for each in finding.flagged})
+    suspects, small = find_suspects(groups, judgement.explained, sum(rank.kernel_ns for rank in ranks))
     result = Audit(runs, [policy.file.name for policy in policies], judgement, suspects, small, failures, remarks)
     result.has_weights, result.command = (
         bool(reading.get("model") or reading.get("weights")),
-        _command(traces, rules, reading),
+        _command(traces, rules, _paths(tables), reading),
     )
     return result
 
 
-def _command(traces: list[Path], rules: list[Path] | None, reading: dict[str, Any]) -> str:
+def _command(traces: list[Path], rules: list[Path] | None, tables: list[Path], reading: dict[str, Any]) -> str:
     """The command line that reads the same traces in the same way."""
     options = [("--rules", each) for each in rules or ()] + [
         ("--capture", each) for each in _paths(reading.get("captures"))
     ]
+    options += [("--tables", each) for each in tables]
     given = [
         (f"--{name}", reading[name]) for name in ("model", "tp", "arch", "log") if reading.get(name) not in (None, 1)
     ]

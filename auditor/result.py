@@ -72,7 +72,7 @@ class Audit:
 
     @cached_property
     def disagreements(self) -> dict[Rank, tuple[set[Path], set[Path]]]:
-        return disagreements({each.rank: {group.path for group in each.groups} for each in self.ranks})
+        return disagreements(self.all_groups)
 
     def replay_command(self, suspect: Suspect) -> str:
         return f"{self.command} --replay --only {suspect.rule}"

@@ -13,8 +13,11 @@ from auditor.errors import InputError
 def check_output(output: Path, inputs: Iterable[Path]) -> None:
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"{output}: {'is a directory' if output.is_dir() else 'its directory does not exist'}")
-    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
-        raise InputError(f"{output}: is an input, and would be overwritten")
+    for each in (each for each in inputs if each.exists() and output.exists()):
+        if output.samefile(each):
+            raise InputError(f"{output}: is an input, and would be overwritten")
+        if output.resolve().is_relative_to(each.resolve()) and output.suffix not in (".md", ".html", ".txt"):
+            raise InputError(f"{output}: exists in {each}, which is an input; write elsewhere, or remove it first")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Whether replaying two sets of aiter's tables names the winner that captures of aiter's own kernel show.
 
-    python benchmarks/aiter_tables.py OLD_TABLES NEW_TABLES BEFORE_TRACE AFTER_TRACE TRUTH_CSV
+python benchmarks/aiter_tables.py OLD_TABLES NEW_TABLES BEFORE_TRACE AFTER_TRACE TRUTH_CSV
 """
 
 import sys
@@ -25,4 +25,6 @@ if __name__ == "__main__":
     print(both[["m", "n", "k", "observed", "speedup", "error"]].to_string(), file=sys.stderr)
     clear = both[(both["observed"] > CLEAR_GAP) | (both["observed"] < 1 / CLEAR_GAP)]
     agreed = ((clear["observed"] - 1) * (clear["speedup"] - 1) > 0).sum()
-    print(f"{evidence.gpu}: the same winner on {agreed} of the {len(clear)} shapes where the captures differ by over 20%")
+    print(
+        f"{evidence.gpu}: the same winner on {agreed} of the {len(clear)} shapes where the captures differ by over 20%"
+    )

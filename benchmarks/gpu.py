@@ -31,7 +31,9 @@ def bench():
 def launches(shape, is_native):
     """A launch of swap-ab and one of default, on the same operands."""
     problem = Problem(*shape, "fp8", "block")
-    return [Side(each, bench(), problem, is_native).bound.launch for each in replay.choose_paths(["swap-ab", "default"])]
+    return [
+        Side(each, bench(), problem, is_native).bound.launch for each in replay.choose_paths(["swap-ab", "default"])
+    ]
 
 
 def ratio(a, b):

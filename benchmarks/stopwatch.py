@@ -30,7 +30,7 @@ def sweep():
             verdicts += [ratio(pair[trial % 2], again[trial % 2]).verdict for trial in range(TRIALS_EACH)]
     for name in methods:
         middle, high = np.percentile(spreads[name], [50, 90])
-        print(f"{name}: {wall_s[name]:.1f} s a sweep; spread of {ROUNDS} runs: median {middle:.2%}, 90th percentile {high:.2%}")
+        print(f"{name}: {wall_s[name]:.1f} s a sweep; spread of runs: median {middle:.2%}, 90th percentile {high:.2%}")
     print(f"wall time ratio: {wall_s['auditor'] / wall_s['do_bench']:.2f}")
     print(f"a path against itself: {len(verdicts) - verdicts.count('undecided')} verdicts in {len(verdicts)} trials")
 
@@ -41,7 +41,8 @@ def planted():
         longer, shorter = (launches((m, n, 128 * blocks), True)[1] for blocks in (103, 100))
         results = [ratio(longer, shorter) for _ in range(PLANTED_TRIALS)]
         found = sum(each.verdict == "faster" for each in results)
-        print(f"3% more K at M = {m}: found in {found} of {len(results)}, as {np.median([r.speedup for r in results]):.3f}x")
+        speedup = np.median([each.speedup for each in results])
+        print(f"3% more K at M = {m}: found in {found} of {len(results)}, as {speedup:.3f}x")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ LARGE_M = 1023  # which vLLM's default path runs as 1024
 
 
 def spread(name, values):
-    print(f"{name}: median {median(values):.3f}, worst {max(values):.3f}, {sum(v > 1.1 for v in values)} of {len(values)} over 1.1")
+    over = sum(value > 1.1 for value in values)
+    print(f"{name}: median {median(values):.3f}, worst {max(values):.3f}, {over} of {len(values)} over 1.1")
 
 
 def measure(name, shapes):
@@ -32,7 +33,7 @@ def measure(name, shapes):
             bf16.append(ratio(*sides).speedup)
             line += f"; twin over CUTLASS {fp8[-1]:.2f}, over cuBLAS {bf16[-1]:.2f}"
         print(line, file=sys.stderr)
-    print(f"{name}: ratio error median {median(errors):.1%}, worst {max(errors):.1%}; {wrong} wrong winners of {clear} clear")
+    print(f"{name}: ratio error median {median(errors):.1%}, worst {max(errors):.1%}; {wrong} of {clear} winners wrong")
     spread(f"{name}: FP8 twin over CUTLASS", fp8)
     spread(f"{name}: BF16 twin over cuBLAS", bf16)
 

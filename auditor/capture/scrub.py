@@ -1,4 +1,4 @@
-"""Writes a Trace in the layout of an Nsight Systems export. Only what an audit reads is written, so nothing can leak."""
+"""Writes a Trace in the layout of an Nsight Systems export. Only what an audit reads is written."""
 
 import gzip
 import lzma

@@ -1,6 +1,7 @@
 """The command line. Commands import their work when they run, so that `--help` needs no pandas."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -21,7 +22,7 @@ Other commands, each with its own --help:
 Exit status: 0 passed, 1 an error-level rule is violated,
 2 bad input or usage, 3 inconclusive.
 """
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "launches": auditing.launches,
     "diff": auditing.diff,
     "replay": replaying.replay,

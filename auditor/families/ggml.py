@@ -9,19 +9,33 @@ from auditor.readers.trace import Gpu, Signature
 
 FAMILIES = ("ggml-mmq", "ggml-mmvq", "ggml-mmf", "ggml-mmvf")
 TYPES = {
-    0: "fp32", 1: "fp16", 2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: "q8_0", 9: "q8_1", 10: "q2_K", 11: "q3_K",
-    12: "q4_K", 13: "q5_K", 14: "q6_K", 16: "iq2_xxs", 17: "iq2_xs", 18: "iq3_xxs", 19: "iq1_s", 20: "iq4_nl",
-
-        21: "iq3_s",
-        22: "iq2_s",
-        23: "iq4_xs",
-        29: "iq1_m",
-        30: "bf16",
-        39: "mxfp4",
-        40: "nvfp4",
-        41: "q1_0",
-        42: "q2_0"
-    ,
+    0: "fp32",
+    1: "fp16",
+    2: "q4_0",
+    3: "q4_1",
+    6: "q5_0",
+    7: "q5_1",
+    8: "q8_0",
+    9: "q8_1",
+    10: "q2_K",
+    11: "q3_K",
+    12: "q4_K",
+    13: "q5_K",
+    14: "q6_K",
+    16: "iq2_xxs",
+    17: "iq2_xs",
+    18: "iq3_xxs",
+    19: "iq1_s",
+    20: "iq4_nl",
+    21: "iq3_s",
+    22: "iq2_s",
+    23: "iq4_xs",
+    29: "iq1_m",
+    30: "bf16",
+    39: "mxfp4",
+    40: "nvfp4",
+    41: "q1_0",
+    42: "q2_0",
 }
 ROW_PADDING = 512  # the quantisers round K up to this
 SUPER_BLOCK = 256

@@ -4,7 +4,6 @@ while warpgroups multiply. Gluon has no multicast, so a cluster of two tiles run
 Gluon's blocks are powers of two, so a tile of 160 columns is a block of 128 and a rim of 32.
 """
 
-
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
@@ -232,5 +231,3 @@ def gemm_kernel(
             [1],
             [40],
         )
-
-

@@ -16,9 +16,9 @@ from auditor.policy.tables import Tables
 from auditor.shapes.groups import Group, Rank
 
 TABLE_FACTS = frozenset(["in_table", "matches_table", "past_last_bucket"])
-_KINDS = {int | None: NUMBER, bool | None: TRUTH}
+_KINDS: dict[Any, str] = {int | None: NUMBER, bool | None: TRUTH}
 _TYPES = {
-    **{field.name: _KINDS.get(field.type, TEXT) for field in dataclasses.fields(Path) if field.name != "label"},  # type: ignore[call-overload]
+    **{field.name: _KINDS.get(field.type, TEXT) for field in dataclasses.fields(Path) if field.name != "label"},
     **dict.fromkeys(("m", "n", "k", "batch", "element_bytes", "workgroups", "threads", "sms", "helpers"), NUMBER),
     **dict.fromkeys(("duration_us", "helper_us", "tflops", "gb_per_s", "time_share", "slowdown"), NUMBER),
     **dict.fromkeys(("paths_for_shape", "paths_for_weight"), NUMBER),

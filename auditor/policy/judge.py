@@ -39,6 +39,11 @@ class Judgement:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def explained(self) -> set[Group]:
+        """Flagged or waived, and so no suspects."""
+        return {group for tally in self.tallies for verdict in (VIOLATED, WAIVED) for group in tally.groups[verdict]}
+
+    @property
     def judged(self) -> set[Group]:
         return {
             group for tally in self.tallies for verdict in (HOLDS, VIOLATED, WAIVED) for group in tally.groups[verdict]
@@ -58,7 +63,8 @@ def verdict(rule: Rule, facts: Facts) -> str:
 
 
 def judge(policies: Sequence[Policy], peers: Peers, table_places: Sequence[File] = ()) -> Judgement:
-    result, loaded = Judgement(), {}
+    result = Judgement()
+    loaded: dict[tuple[File, ...], Tables] = {}
     for policy in policies:
         places, arch = policy.tables or tuple(table_places), "".join(policy.scope.arch[:1])
         is_new = places not in loaded

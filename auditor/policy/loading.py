@@ -104,7 +104,7 @@ class _Builder:
             self._choose(("waivers", index, "rule"), "rule", waiver.rule, ids)
         kernels = []
         for index, kernel in enumerate(document.kernels):
-            fields = {"family": "custom"} | self._path_fields(("kernels", index), kernel)
+            fields: dict[str, Any] = {"family": "custom"} | self._path_fields(("kernels", index), kernel)
             kernels.append((fields.pop("match"), Path(label=fields.pop("path"), **fields)))
         return Policy(
             file,

@@ -1,7 +1,7 @@
 """What groups show only beside each other: a cliff between near-identical shapes, or one shape on two paths."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,8 +31,8 @@ def _point(group: Group) -> tuple[tuple, tuple[float, float, float]] | None:
 def cliffs(groups: Sequence[Group]) -> Iterator[tuple[Sign, Flagged]]:
     classes = defaultdict(list)
     for group in groups:
-        if point := _point(group):
-            classes[point[0]].append((group, point[1]))
+        if placed := _point(group):
+            classes[placed[0]].append((group, placed[1]))
     for members in classes.values():
         members = sorted(members, key=lambda member: -member[0].time_ns)[:MAX_COMPARED]
         sizes = np.array([point for _, point in members], float)
@@ -90,8 +90,19 @@ def odd_ranks(groups: Sequence[Group]) -> Iterator[tuple[Sign, Flagged]]:
                     yield sign, Flagged(group, max(rivals, key=lambda other: other.time_ns).path, saved_ns)
 
 
-def disagreements(paths: Mapping[Rank, set[Path]]) -> dict[Rank, tuple[set[Path], set[Path]]]:
-    """For each rank that differs from most, the paths that it alone took and those that it never took."""
-    takers = Counter(path for own in paths.values() for path in own)
-    usual = {path for path, ranks in takers.items() if 2 * ranks > len(paths)}
-    return {rank: (own - usual, usual - own) for rank, own in paths.items() if own != usual}
+def disagreements(groups: Sequence[Group]) -> dict[Rank, tuple[set[Path], set[Path]]]:
+    """For each rank that differs from most, overall or on one shape: the paths that it took, and those it did not."""
+    taken: dict[tuple, dict[Rank, set[Path]]] = defaultdict(lambda: defaultdict(set))
+    for group in groups:
+        m = group.shape.hull.m.value
+        for shape in {(), (group.weight, m) if group.weight and m else ()}:
+            taken[shape][group.rank].add(group.path)
+    odd: dict[Rank, tuple[set[Path], set[Path]]] = {}
+    for paths in (paths for paths in taken.values() if len(paths) > 1):
+        takers = Counter(path for own in paths.values() for path in own)
+        usual = {path for path, ranks in takers.items() if 2 * ranks > len(paths)}
+        for rank, own in paths.items():
+            if own != usual:
+                extra, lacking = odd.get(rank, (set(), set()))
+                odd[rank] = extra | (own - usual), lacking | (usual - own)
+    return odd

@@ -1,6 +1,5 @@
 """Splits the gap between two runs into causes that add up to it."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -188,9 +187,9 @@ def _device(before: RankRun, after: RankRun) -> DeviceDiff:
     else:
         basis, scale = "launch by launch", 1
         matched = sum(pair.before_ns for pair in pairs) / max(ours.gemm_ns.sum(), 1)
-    causes: Counter = Counter({kind: scale * theirs.rest_ns[kind] - time_ns for kind, time_ns in ours.rest_ns.items()})
+    causes = dict.fromkeys(CAUSES, 0.0)
+    causes |= {kind: scale * theirs.rest_ns[kind] - time_ns for kind, time_ns in ours.rest_ns.items()}
     for pair in pairs:
         causes["path-change" if pair.path_changed else "speed-change"] += pair.delta_ns
     causes["shape-mix"] = scale * theirs.span_ns - ours.span_ns - sum(causes.values())
-    causes_ns = {kind: float(causes[kind]) for kind in CAUSES}
-    return DeviceDiff(before, after, basis, scale, float(matched), pairs, ours.span_ns, causes_ns)
+    return DeviceDiff(before, after, basis, scale, float(matched), pairs, ours.span_ns, causes)

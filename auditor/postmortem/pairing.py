@@ -90,7 +90,7 @@ def by_shape(before: RankRun, after: RankRun, scale: float) -> tuple[list[Pair],
         for group in run:
             depth = (group.path.dtype, group.shape.hull.k)
             if nominal_m(group) and group.shape.hull.k.bounded:
-                key = (*depth, group.place if depth in vague else group.shape.hull.n, group.batch or 1)
+                key: tuple = (*depth, group.place if depth in vague else group.shape.hull.n, group.batch or 1)
             else:
                 key = (group.launch, None if alike else side)
             weights[key][side].append(group)
@@ -125,8 +125,8 @@ def _one_weight(ours: list[Group], theirs: list[Group], scale: float) -> Iterato
     for group, m in after.sized:
         found = None if m in before.at_size or _near(rerouted, m) else before.estimate(group, m, after)
         if found and found[0].path != group.path:
-            launches = group.launches * scale
-            yield Pair(found[0], group, group.shape, launches, found[1] * launches, group.time_ns * scale, False)
+            scaled = group.launches * scale
+            yield Pair(found[0], group, group.shape, scaled, found[1] * scaled, group.time_ns * scale, False)
 
 
 def _near(sizes: list[float], m: float) -> list[float]:

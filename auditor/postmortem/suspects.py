@@ -13,6 +13,7 @@ from auditor.postmortem.signs import Sign, signs
 from auditor.shapes.groups import Group
 
 MIN_TIME_SHARE, MIN_RECOVERABLE_SHARE = 0.02, 0.01  # of GEMM time
+MIN_GPU_SHARE = 0.005
 _VAGUE = ("few-workgroups", "costly-helpers", "below-roofline")
 
 
@@ -30,7 +31,7 @@ class Suspect(Finding):
         return yaml.safe_dump([rule], sort_keys=False, default_flow_style=None, width=74)
 
 
-def find_suspects(groups: Sequence[Group], explained: Collection[Group]) -> tuple[list[Suspect], int]:
+def find_suspects(groups: Sequence[Group], explained: Collection[Group], kernel_ns: int) -> tuple[list[Suspect], int]:
     """The suspects that matter, by recoverable time, and how many were too small to show."""
     own = {group: sign for group in groups if (sign := next(signs(group), None))}
     contrasted = {
@@ -55,7 +56,7 @@ def find_suspects(groups: Sequence[Group], explained: Collection[Group]) -> tupl
     shown = [
         suspect
         for suspect in suspects
-        if suspect.time_ns + suspect.helper_ns >= MIN_TIME_SHARE * total_ns
+        if suspect.time_ns + suspect.helper_ns >= max(MIN_TIME_SHARE * total_ns, MIN_GPU_SHARE * kernel_ns)
         and (
             suspect.estimated_launches < suspect.launches
             or (suspect.recoverable_ns or 0) >= MIN_RECOVERABLE_SHARE * total_ns

@@ -34,7 +34,7 @@ class NotATrace(InputError):
 def read_trace(path: Path, captures: Sequence[Path] = ()) -> Trace:
     try:
         return _read(path, captures)
-    except (InputError, sqlite3.Error, OverflowError) as error:
+    except (InputError, sqlite3.Error, OverflowError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None

@@ -29,8 +29,8 @@ def join(trace: Trace, captures: Sequence[Path]) -> None:
     """Give a replayed kernel its operator, where exactly one captured graph has the replay's kernels in order."""
     operators: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
     for path in captures:
-        for names, texts in _graphs(path):
-            operators[names].add(texts)
+        for names, launched_by in _graphs(path):
+            operators[names].add(launched_by)
     replays = trace.kernels[trace.kernels["node"] != 0].sort_values("start_ns").groupby("correlation")
     node, first_node, texts, unmatched = trace.column("node").copy(), {}, [""], 0
     for _, replay in replays:

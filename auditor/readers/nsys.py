@@ -60,7 +60,7 @@ def _kernels(db: Database) -> Trace:
         }
         columns = {"start_ns": "start", "duration_ns": "end - start"}
         columns |= {"correlation": db.optional(KERNELS, "correlationId"), "node": db.optional(KERNELS, "graphNodeId")}
-        shifts = {}
+        shifts: dict[str, int] = {}
         for word, parts in words.items():
             shifts |= dict(zip(parts, accumulate((BITS.get(part, 0) for part in parts), initial=0), strict=False))
             columns[word] = " | ".join(f"({value} << {shifts[part]})" for part, value in parts.items())

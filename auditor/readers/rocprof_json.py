@@ -103,7 +103,8 @@ def read(path: Path) -> Trace:
         "stream",
         "correlation",
     ]
-    builder, gpus, calls, ranges = TraceBuilder(), {}, [], []
+    gpus: dict[tuple[int, int], Gpu] = {}
+    builder, calls, ranges = TraceBuilder(), [], []
     for process in decode_json(path, _Document).processes:
         pid, records = process.metadata.pid, process.buffer_records
         devices = {agent.id.handle: index for index, agent in enumerate(process.agents)}

@@ -42,7 +42,7 @@ def parse_choice(text: str, policies: list[Policy]) -> Choice:
     for policy in policies:
         if text in policy.paths:
             family = "".join(policy.scope.family[:1]) or "twin"
-            return Choice(text, Path(**{"family": family} | policy.paths[text], label=text))
+            return Choice(text, replace(Path(family, text), **policy.paths[text]))
     if text in (*TORCH, AUTO) or _FUNCTION.fullmatch(text):
         return Choice(text)
     if "=" not in text:
@@ -53,7 +53,7 @@ def parse_choice(text: str, policies: list[Policy]) -> Choice:
         msgspec.convert(given, PathFields)
     except (msgspec.ValidationError, yaml.YAMLError) as error:
         raise InputError(f"--paths: {text!r}: {str(error).splitlines()[0]}") from None
-    return Choice(text, Path(**{"family": "twin"} | given, label=text))
+    return Choice(text, replace(Path("twin", text), **given))
 
 
 def operands_for(choice: Choice) -> str:

@@ -49,9 +49,10 @@ def library_command(problem: Problem, path: Path | None) -> str:
     family, (m, n, k) = path.family if path else "", (problem.m, problem.n, problem.k)
     if family == "tensile" and problem.dtype in ("bf16", "fp16", "fp32"):
         kind = f"{problem.dtype.replace('fp', 'f')}_r"
+        a, b = problem.layout.upper()[0], problem.layout.upper()[1]
         types = " ".join(f"--{operand}_type {kind}" for operand in "abcd")
         return (
-            f"hipblaslt-bench -m {n} -n {m} -k {k} --transA {problem.layout[0].upper()} --transB {problem.layout[1].upper()} "
+            f"hipblaslt-bench -m {n} -n {m} -k {k} --transA {a} --transB {b} "
             f"--batch_count {problem.batch} {types} --compute_type f32_r --algo_method all --print_kernel_info"
         )
     if family.startswith("ggml"):

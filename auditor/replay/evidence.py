@@ -84,6 +84,6 @@ class Evidence:
         return {"schema": SCHEMA, **asdict(self), "projections": self.projections}
 
     def to_frame(self) -> pd.DataFrame:
-        records = [asdict(row) | {"notes": " ".join(row.notes)} for row in self.rows]
+        records: list[dict[str, Any]] = [asdict(row) | {"notes": " ".join(row.notes)} for row in self.rows]
         frame = pd.DataFrame([record | (record.pop("mismatch") or {}) for record in records])
         return frame.drop(columns="mismatch", errors="ignore").assign(gpu=self.gpu)

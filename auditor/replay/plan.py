@@ -70,7 +70,7 @@ class Plan:
     command: str = ""  # that makes this plan; by default, one that lists its shapes
 
 
-class _Shape(msgspec.Struct):
+class _Shape(msgspec.Struct, frozen=True):
     path: Path
     launches: Annotated[int, msgspec.Meta(ge=1)]
     time_ns: int
@@ -125,7 +125,10 @@ def from_result(result: Any, source: str, only: str | None = None, pair: tuple[C
     if only and not chosen:
         raise InputError(f"--only: nothing is called {only!r}; {suggest(only, {each.rule for each in everything})}")
     plan = Plan([], ["The audit has no findings to replay."] * (not chosen))
+    planned: set[_Shape] = set()
     for finding in chosen:
+        finding.shapes = [shape for shape in finding.shapes if shape not in planned]  # two rules may flag one launch
+        planned.update(finding.shapes)
         plan.flagged_ns[finding.rule] = plan.flagged_ns.get(finding.rule, 0) + sum(s.total_ns for s in finding.shapes)
         _add_finding(plan, finding)
     if pair:  # the trace's times say nothing about other paths
@@ -137,7 +140,7 @@ def _point(shape: _Shape) -> tuple[Problem, list[str]] | None:
     """A problem within the bounds, and a note for each size that had to be picked."""
     n = shape.n_likely or shape.n_max
     # With several boxes, the three upper bounds need not occur together.
-    inexact = [axis for axis in "mnk" if getattr(shape, f"{axis}_min") != getattr(shape, f"{axis}_max")]
+    inexact = [axis for axis in "mnk" if getattr(shape, f"{axis}_min") != (getattr(shape, f"{axis}_max") or 0)]
     if not (shape.m_max and n and shape.k_max) or shape.path.grouped or (shape.boxes > 1 and len(inexact) > 1):
         return None
     m = (shape.m_min or 1) if shape.path.swap_ab else shape.m_max
@@ -179,7 +182,7 @@ def _add_finding(plan: Plan, finding: _Finding) -> None:
             unknown += shape.launches
     if unknown:
         plan.notes.append(
-            f"{finding.rule}: {unknown:,} launches have too little of a shape to replay; audit again with --model or --weight."
+            f"{finding.rule}: {unknown:,} launches show too little shape to replay; add --model or --weight."
         )
     by_time = sorted(weights.items(), key=lambda weight: -sum(shape.total_ns for _, shape, _ in weight[1]))
     covered_ns = 0
@@ -225,7 +228,7 @@ def from_tables(places: Sequence[File], arch: str, weights: Iterable[tuple[int, 
                 if not entries:
                     raise InputError(f"--tables: the {name} {arch} tables have no entry for {m}x{n}x{k}")
                 choices.append(Choice(name, Path("aiter-triton", name, **entries[0].choices[0])))
-            plan.jobs.append(Job(Problem(m, n, k, "fp8", "block"), *choices))
+            plan.jobs.append(Job(Problem(m, n, k, "fp8", "block"), choices[0], choices[1]))
     if not plan.jobs:
         raise InputError(f"--tables: no {arch} table names an (N, K); give some with --weight")
     return plan

@@ -26,12 +26,9 @@ from auditor.replay.statistics import MIN_PAIRS
 
 FAR_OFF = 1.3
 MAX_INTERPRETED_STEPS = 1000  # each takes milliseconds
+_UNSPLIT = Path("control", "unsplit", tile_m=32, tile_n=64, tile_k=128)
 _CONTROL = Job(
-    Problem(32, 64, 1024, "fp8", "block"),
-    *(
-        Choice(f"split_k={split}", Path("control", "", tile_m=32, tile_n=64, tile_k=128, split_k=split))
-        for split in (1, 4)
-    ),
+    Problem(32, 64, 1024, "fp8", "block"), Choice("unsplit", _UNSPLIT), Choice("split", replace(_UNSPLIT, split_k=4))
 )
 
 

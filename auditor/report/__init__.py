@@ -1,5 +1,7 @@
 """A result becomes terminal text, Markdown, JSON, CSV or HTML."""
 
+from typing import TypeAlias
+
 import pandas as pd
 
 from auditor.errors import InputError
@@ -9,7 +11,7 @@ from auditor.report import audit, data, diff, evidence, listing, text
 from auditor.report.blocks import Block, Heading
 from auditor.result import Audit
 
-Result = Audit | Diff | Evidence | pd.DataFrame
+Result: TypeAlias = Audit | Diff | Evidence | pd.DataFrame
 
 
 def render(result: Result, format: str = "table", full: bool = False) -> str:

@@ -15,7 +15,7 @@ from auditor.result import Audit
 
 BRIEF_ROWS, BRIEF_ITEMS, BRIEF_SUSPECTS = 6, 5, 2
 MAX_ROWS = 5000
-MAX_QUOTED_CONDITION = 40
+MAX_QUOTED_CONDITION = 30
 
 
 def blocks(audit: Audit, full: bool) -> Iterator[Block]:
@@ -81,7 +81,8 @@ def headline(finding: Finding, kernel_ns: int) -> str:
         scope = "with " + re.sub(r"\b[mnk]\b", lambda axis: axis[0].upper(), finding.when) if quoted else "in scope"
         part = share(finding.launches, finding.considered)
         subject = f"{finding.launches:,} of {count(finding.considered, 'launch')} {scope} ({part})"
-    text = f"{subject} took {' or '.join(taken)}: {duration(finding.time_ns)}, {share(finding.time_ns, kernel_ns)} of GPU time"
+    text = f"{subject} took {' or '.join(taken)}: {duration(finding.time_ns)}, "
+    text += f"{share(finding.time_ns, kernel_ns)} of GPU time"
     if finding.recoverable_ns is None:
         return text + ". No comparable launch shows what is recoverable."
     partly = f" for {finding.estimated_launches:,} of them" * (finding.estimated_launches < finding.launches)
@@ -127,12 +128,10 @@ def _ranks(audit: Audit, limit: int) -> Iterator[Block]:
     cells = [[str(rank), f"{launches:,}", f"{flagged:,}", figure(ns / 1e6)] for _, flagged, ns, launches, rank in rows]
     more = f"and {len(rows) - limit} more (--all)" * (len(rows) > limit)
     yield Table(["rank", "GEMMs", "flagged", "ms"], cells[:limit], "lrrr", more)
-    differences = [
-        f"{rank} "
-        + "; ".join(f"{verb} {', '.join(sorted(map(path_name, paths))[:3])}" for verb, paths in parts if paths)
-        for rank, (extra, lacking) in odd.items()
-        for parts in [(("took", extra), ("never took", lacking))]
-    ]
+    differences = []
+    for rank, sides in odd.items():
+        own, usual = (", ".join(sorted({path_name(path) for path in paths})[:3]) or "no such path" for paths in sides)
+        differences.append(f"{rank} took {own} where most ranks took {usual}.")
     yield from first_items(differences, limit)
 
 
@@ -140,8 +139,10 @@ def _suspects(audit: Audit, limit: int) -> Iterator[Block]:
     for suspect in audit.suspicions[:limit]:
         yield Heading(f"SUSPECT {suspect.rule}")
         yield Paragraph(f"{headline(suspect, audit.coverage.kernel_ns)} {suspect.reason}")
-        if limit == MAX_ROWS or not audit.judgement.findings:
-            yield Code(f"{suspect.as_rule}# {audit.replay_command(suspect)}")
+        if limit == MAX_ROWS:
+            yield from (Code(suspect.as_rule), Code(audit.replay_command(suspect)))
+        elif suspect is audit.suspicions[0] and not audit.judgement.findings:
+            yield Code(f"{suspect.as_rule}# To time it, add: --replay --only {suspect.rule}")
     left = [f"{len(audit.suspicions) - limit} more (--all)"] * (len(audit.suspicions) > limit)
     left += [f"{audit.small_suspects} too small to matter"] * bool(audit.small_suspects and limit == MAX_ROWS)
     if left:
@@ -159,7 +160,9 @@ def _gemms(audit: Audit, limit: int) -> Iterator[Block]:
         batch = f" x{first.batch}" if (first.batch or 1) > 1 and len({group.batch for group in groups}) == 1 else ""
         name = "! " * (first in audit.violated) + path_name(first.path) + batch
         totals = [f"{sum(group.launches for group in groups):,}", figure(time_ns / 1e6)]
-        rows.append([name, first.path.dtype or "?", *size_cells([group.shape for group in groups]), *totals])
+        rows.append(
+            [name, first.path.dtype or "?", *size_cells([group.shape for group in groups], first.place), *totals]
+        )
     if rows:
         yield Heading(
             "GEMMs by shape and path (observed, with helper kernels" + "; ! is flagged" * bool(audit.violated) + ")"

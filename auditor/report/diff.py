@@ -15,9 +15,13 @@ def lead(diff: Diff) -> str:
     if not diff.gap_ns:
         return "Both runs take the same time."
     kind, delta_ns = max(diff.causes_ns.items(), key=lambda cause: cause[1] * diff.gap_ns)
-    change = f"{duration(abs(diff.gap_ns))} ({share(abs(diff.gap_ns), diff.before_ns)}) {'more' if diff.gap_ns > 0 else 'less'}"
-    part = f"{duration(delta_ns, '+')}, {share(delta_ns, diff.gap_ns)} of the gap"
-    return f"The run after takes {change} time, mainly through {CAUSES[kind]} ({part})."
+    size, direction = abs(diff.gap_ns), "more" if diff.gap_ns > 0 else "less"
+    text = f"The run after takes {duration(size)} ({share(size, diff.before_ns)}) {direction} time, "
+    text += f"mainly through {CAUSES[kind]} ({duration(delta_ns, '+')}, {share(delta_ns, diff.gap_ns)} of the gap)."
+    busy, busy_ns = next(cause for cause in diff.causes_ns.items() if cause[0] != "idle")
+    if kind == "idle" and busy_ns:
+        text += f" Among kernels, the largest cause is {CAUSES[busy]} ({duration(busy_ns, '+')})."
+    return text
 
 
 def blocks(diff: Diff, full: bool) -> Iterator[Block]:
@@ -36,7 +40,7 @@ def blocks(diff: Diff, full: bool) -> Iterator[Block]:
     causes = [(CAUSES[kind], delta_ns) for kind, delta_ns in diff.causes_ns.items() if delta_ns] + [
         ("the gap", diff.gap_ns)
     ]
-    cells = [[name, figure(ns / 1e6, "+"), f"{ns / diff.gap_ns:.0%}" if diff.gap_ns else ""] for name, ns in causes]
+    cells = [[name, figure(ns / 1e6, "+"), f"{ns / diff.gap_ns:z.0%}" if diff.gap_ns else ""] for name, ns in causes]
     yield Table(["cause", "change, ms", "of the gap"], cells, "lrr")
     yield from _shapes(diff, MAX_ROWS if full else BRIEF_ROWS)
 
@@ -46,11 +50,12 @@ def _shapes(diff: Diff, limit: int) -> Iterator[Block]:
     folded.sort(key=lambda pairs: -abs(sum(pair.delta_ns for pair in pairs)))
     rows = []
     for pairs in folded[:limit]:
-        paths = " > ".join(dict.fromkeys(path_name(group.path) for group in (pairs[0].before, pairs[0].after)))
+        old, new = pairs[0].before.path, pairs[0].after.path
+        paths = path_name(old) + f" > {new.label if new.family == old.family else path_name(new)}" * (old != new)
         before_ns, after_ns = sum(pair.before_ns for pair in pairs), sum(pair.after_ns for pair in pairs)
         speedup = f"{'~' * (not all(pair.observed for pair in pairs))}{before_ns / after_ns:.2f}x" if after_ns else ""
         times = [figure(before_ns / 1e6), figure(after_ns / 1e6), speedup]
-        rows.append([paths, *size_cells([pair.shape for pair in pairs]), *times])
+        rows.append([paths, *size_cells([pair.shape for pair in pairs], pairs[0].before.place), *times])
     if rows:
         yield Heading("GEMMs, in ms with helper kernels (observed; ~ is estimated from nearby M)")
         more = f"and {count(len(folded) - limit, 'more row')} (--all)" * (len(folded) > limit)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from auditor.bounds import Box, Shape, hull
+from auditor.bounds import Shape, hull
 from auditor.report.words import sizes
 from auditor.shapes.groups import Group
 
@@ -21,15 +21,15 @@ def fold(items: Iterable[T], group: Callable[[T], Group], key: Callable[[T], Has
     rows: list[list[T]] = []
     for members in alike.values():
         previous = 0
-        for m, item in sorted(members, key=lambda member: member[0]):
-            if m > MAX_JUMP * previous:
+        for size, item in sorted(members, key=lambda member: member[0]):
+            if size > MAX_JUMP * previous:
                 rows.append([])
             rows[-1].append(item)
-            previous = m
+            previous = size
     return rows
 
 
-def size_cells(shapes: Sequence[Shape]) -> list[str]:
-    """M, N and K, each as the range that holds it for all of the shapes."""
-    boxes: list[Box] = [shape.hull for shape in shapes]
-    return [sizes(hull(axis)) for axis in zip(*boxes, strict=True)]
+def size_cells(shapes: Sequence[Shape], place: str = "") -> list[str]:
+    """M, N and K, each as the range that holds it for all of the shapes. The place in the layer stands for N."""
+    m, n, k = (hull(axis) for axis in zip(*(shape.hull for shape in shapes), strict=True))
+    return [sizes(m), place if place and k.bounded and not n.bounded else sizes(n), sizes(k)]

@@ -40,6 +40,7 @@ def _element(block: Block, name: str) -> str:
             return "<pre>" + "\n".join(map(_escaped, text.splitlines())) + "</pre>"
         case Table(headers, rows, alignment, caption):
             body = "\n".join(_row("td", row, alignment) for row in rows)
-            return f"<table><thead>{_row('th', headers, alignment)}</thead><tbody>{body}</tbody></table><p>{_escaped(caption)}</p>"
+            head = _row("th", headers, alignment)
+            return f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{_escaped(caption)}</p>"
         case Chart(figure):
             return figure.to_html(full_html=False, include_plotlyjs=False, div_id=name, config=_PLOT)

@@ -4,10 +4,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from auditor.columns import Column, distinct, take
 from auditor.families.kernel import Kernel, Role
 from auditor.readers.trace import Signature, Trace
+from auditor.shapes.breaks import stretches
 from auditor.shapes.calls import Call
 
 NORMS = (Role.NORM, Role.PLAIN_NORM)
@@ -67,7 +69,14 @@ class Streams:
         self._trace, self._rows, self._kernels = trace, rows, kernels
         self._signature, self._lane = trace.column("signature")[rows], trace.column("lane")[rows]
         self.gemms = np.flatnonzero(self._is([Role.GEMM])[self._signature]).astype(np.int32)
-        self._gemm_lane = self._lane[self.gemms]
+        self._feeds = self._where([code for code, kernel in kernels.items() if kernel.feeds])
+        name = pd.factorize(np.array([each.name for each in trace.signatures], object))[0].astype(np.int32)
+        ids = trace.column("correlation")[rows], trace.column("node")[rows]
+        feeds = self._feeds[self._signature]
+        # A quantiser with no GEMM after it suggests that the profiler dropped kernels.
+        is_lossy = not self._is([Role.GEMM, *_LEADING])[self._signature[1:][feeds[:-1]]].all()
+        self._stretch = stretches(self._lane, name[self._signature], *ids, feeds, is_lossy)
+        self._gemm_stretch = self._stretch[self.gemms]
 
     def _where(self, codes: Collection[int]) -> Column:
         """A flag for each signature, and a last one that is false for the code -1."""
@@ -79,13 +88,13 @@ class Streams:
         return self._where([code for code, kernel in self._kernels.items() if kernel.role in roles])
 
     def _at(self, rows: Column) -> Column:
-        """The signatures at one row for each GEMM, or -1 off the end of its stream."""
+        """The signatures at one row for each GEMM, or -1 past a break in its stream."""
         inside = np.clip(rows, 0, len(self._lane) - 1)
-        return np.where((inside == rows) & (self._lane[inside] == self._gemm_lane), self._signature[inside], -1)
+        return np.where((inside == rows) & (self._stretch[inside] == self._gemm_stretch), self._signature[inside], -1)
 
     def _run(self, roles: Collection[Role], direction: int, limit: int) -> tuple[list[Column], Column]:
         """The unbroken run of such kernels beside each GEMM, and the first row past it."""
-        wanted, columns = self._is(roles), []
+        wanted, columns = self._is(roles), list[Column]()
         rows = self.gemms + direction
         while len(columns) < limit and (going := wanted[found := self._at(rows)]).any():
             columns.append(np.where(going, found, -1))
@@ -117,8 +126,7 @@ class Streams:
         """The distinct contexts, and which of them each GEMM is in."""
         leading, feeder_row = self._run(_LEADING, -1, _MAX_LEADING)
         trailing, _ = self._run(_TRAILING, 1, _MAX_TRAILING)
-        feeds = self._where([code for code, kernel in self._kernels.items() if kernel.feeds])
-        feeder = self._at(feeder_row)
+        feeds, feeder = self._feeds, self._at(feeder_row)
         # After two quantisers in a row, either could belong to this GEMM.
         feeder[~feeds[feeder] | feeds[self._at(feeder_row - 1)]] = -1
         counts_rows = self._where([code for code, kernel in self._kernels.items() if kernel.rows]) & self._is(LANDMARKS)

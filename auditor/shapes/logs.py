@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from auditor.bounds import Shape
+from auditor.bounds import Box, Shape
 from auditor.columns import Column, distinct
 from auditor.errors import InputError, read_text
 from auditor.families.kernel import Kernel
@@ -29,7 +29,8 @@ class Log:
 
 
 def read_log(path: Path) -> Log:
-    calls, boxes = [], defaultdict(list)
+    calls = []
+    boxes: dict[str, list[Box]] = defaultdict(list)
     for line in read_text(path, MAX_LOG_BYTES).splitlines():
         kernel = re.search(r"kernel_name: *\"?(\w+)", line)
         size = dict(re.findall(rf"\b([MNK]): *{NUMBER}", line)) if kernel else {}

@@ -93,10 +93,7 @@ def _believed(readings: Sequence[Sequence[tuple[_Site, int, list[int]]]]) -> dic
                 support[site][k].add(m)
     believed = {}
     for site, seen in sizes.items():
-        if site.weak:
-            needed = max(WEAK_SIZES, WEAK_SHARE * len(seen))
-        else:
-            needed = min(ENOUGH_SIZES, len(seen) // 2 + 1)
+        needed = max(WEAK_SIZES, WEAK_SHARE * len(seen)) if site.weak else min(ENOUGH_SIZES, len(seen) // 2 + 1)
         kept = {k: ms for k, ms in support[site].items() if len(ms) >= needed}
         believed[site] = {
             k: [wide for wide in kept if site.side == "before" and wide > k and all(m * k % wide == 0 for m in ms)]

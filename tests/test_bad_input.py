@@ -1,0 +1,150 @@
+"""Bad input gets one line and status 2, or a stated partial result; inputs and outputs stay whole."""
+
+import gzip
+import random
+import resource
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from conftest import SAMPLES
+
+from auditor.readers.nsys import KERNELS
+
+GOOD = (SAMPLES / "constructed/sm120/fixed.sqlite").read_bytes()
+PACKED = (SAMPLES / "vllm-before.sqlite.xz").read_bytes()
+
+
+@pytest.fixture
+def trace(tmp_path):
+    (path := tmp_path / "t.sqlite").write_bytes(GOOD)
+    return path
+
+
+def change(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (GOOD[: len(GOOD) // 2], "truncated"),
+        (PACKED[:5000], "truncated"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not a trace"),
+        (b'{"a": 1}', "neither a PyTorch profile"),
+        (b'{"traceEvents": [{"cat": "kernel", "ts": 1', "not a whole, valid trace"),
+        (b'{"traceEvents": [], "a":' + b"[" * 100_000, "nested too deeply"),
+        (b"\n\x05\0\0packet", "Perfetto"),
+    ],
+    ids=range(8),
+)
+def test_unreadable_files(cli, trace, content, cause):
+    trace.write_bytes(content)
+    for command in ([], ["launches"], ["diff", SAMPLES / "vllm-before.sqlite.xz"]):
+        cli(*command, trace).refused("t.sqlite", cause)
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "words"),
+    [
+        ("drop table StringIds", 2, "StringIds"),
+        (f"drop table {KERNELS}", 3, "has no kernels"),
+        (f"alter table {KERNELS} drop column gridX", 2, "gridX"),
+        (f"update {KERNELS} set start = null where rowid = 3", 2, "no value"),
+        (f"update {KERNELS} set start = 'soon' where rowid = 3", 2, "not an integer"),
+        (f"update {KERNELS} set end = start - 5 where rowid = 3", 3, "zero or negative duration"),
+    ],
+)
+def test_damaged_tables(cli, trace, script, status, words):
+    change(trace, script)
+    done = cli(trace)
+    assert done.status == status and words in done.words + done.err
+
+
+def test_flipped_bytes_never_give_a_traceback(cli, trace):
+    rng = random.Random(0)
+    for _ in range(60):
+        damaged = bytearray(GOOD)
+        for _ in range(20):
+            damaged[rng.randrange(len(damaged))] = rng.randrange(256)
+        trace.write_bytes(damaged)
+        assert cli(trace).status in (0, 1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("begin exclusive", "locked"), ("pragma journal_mode = wal; delete from StringIds", "still being written")],
+)
+def test_a_file_in_use(cli, trace, script, cause):
+    program = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); input('.')"
+    with subprocess.Popen([sys.executable, "-c", program, trace, script], stdin=-1, stdout=-1) as writer:
+        writer.stdout.read(1)
+        done = cli(trace)
+        writer.communicate(b"\n")
+    done.refused("t.sqlite", cause)
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_odd_names_work_and_nothing_is_left_beside_the_input(cli, trace, journal):
+    change(trace, f"pragma journal_mode = {journal}")
+    odd = trace.rename(trace.with_name("run #1 of 2? 100%41 \u00e9.sqlite"))
+    before = odd.read_bytes()
+    odd.parent.chmod(0o555)
+    assert cli(odd).status == 0
+    odd.parent.chmod(0o755)
+    assert list(odd.parent.iterdir()) == [odd] and odd.read_bytes() == before
+
+
+def test_output_is_written_whole_or_not_at_all(cli, trace, tmp_path):
+    (output := tmp_path / "out.md").write_text("kept")
+    cli(tmp_path / "absent", "--output", output).refused("absent", "No such file")
+    cli(trace, "--output", trace).refused("is an input")
+    cli(trace, "--output", tmp_path / "no/out").refused("does not exist")
+    assert (output.read_text(), trace.read_bytes()) == ("kept", GOOD)
+    assert cli(trace, "--output", output) == (0, "", "") and output.read_text().startswith("### Coverage")
+
+
+def test_a_trace_inside_an_input_folder_is_not_overwritten(cli, trace):
+    cli(trace.parent, "--output", trace).refused("is an input")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--weight", "5120"], "NxK"),
+        (["--arch", "h100"], "sm120"),
+        (["--tp", "0"], "--tp"),
+        (["--log", "-"], "No such"),
+    ],
+)
+def test_bad_options(cli, trace, options, words):
+    cli(trace, *options).refused(words)
+
+
+ALIASES = "version: 1\na0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(30))
+
+
+@pytest.mark.parametrize(
+    ("option", "content"),
+    [
+        ("--rules", ALIASES.encode()),
+        ("--rules", b"rules: " + b"[" * 100_000),
+        ("--rules", b"version: 1\nrules: [{id: a, expect: '" + b"not " * 2000 + b"swap_ab'}]"),
+        ("--rules", b"#" * (2 << 20)),
+        ("", gzip.compress(GOOD) + gzip.compress(bytes(1 << 24)) * 200),
+    ],
+    ids=range(5),
+)
+def test_limits_refuse_under_a_memory_cap(trace, tmp_path, option, content):
+    (path := tmp_path / "large").write_bytes(content)
+    done = subprocess.run(
+        [sys.executable, "-m", "auditor", *([trace, option] if option else []), path],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2 and "limit" in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr

@@ -1,0 +1,101 @@
+import lzma
+import os
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
+import pytest
+from conftest import SAMPLES, SHARED, needs_shared
+
+import auditor
+from auditor.readers import nsys, read_trace
+
+PUBLIC = SHARED / "traces/public"
+MANIFEST = pd.read_csv(PUBLIC / "MANIFEST.tsv", sep="\t").query("kernel_launches != '-'") if SHARED.is_dir() else None
+ROCPROF = (
+    '"Kind","Agent_Id","Queue_Id","Kernel_Name","Correlation_Id","Start_Timestamp","End_Timestamp",'
+    '"Workgroup_Size_X","Workgroup_Size_Y","Workgroup_Size_Z","Grid_Size_X","Grid_Size_Y","Grid_Size_Z"\n'
+) + "".join(
+    f'"KERNEL_DISPATCH","Agent 1",1,"void mul_mat_q<(ggml_type)12, 128, false>(int)",{i},'
+    f"{1712345678901234567 + 9001 * i},{1712345678901237567 + 9001 * i},32,8,1,3072,8,1\n"
+    for i in range(1, 6)
+)
+
+
+@pytest.mark.parametrize("row", [] if MANIFEST is None else MANIFEST.to_dict("records"), ids=lambda row: row["file"])
+def test_public_traces_give_the_manifest_totals(row):
+    if "stats" in row["format"]:
+        with pytest.raises(auditor.InputError, match="a summary with no launches"):
+            auditor.audit(PUBLIC / row["file"])
+        return
+    seen = auditor.audit(PUBLIC / row["file"]).coverage
+    assert (seen.kernel_launches, seen.kernel_ns) == (int(row["kernel_launches"]), int(row["total_kernel_ns"]))
+
+
+@needs_shared
+def test_a_directory_counts_each_run_once():
+    assert len(auditor.audit(PUBLIC / "rocprof-v1/llamacpp").runs) == 1
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", ";").replace("; ", ", "),
+        lambda text: "Kernels of run 7\n\n" + text + ",,,,,,,,,,,,\n",
+    ],
+)
+def test_rocprof_csv_as_people_save_it(tmp_path, saved):
+    (path := tmp_path / "x.csv").write_bytes(saved(ROCPROF).encode())
+    rows = auditor.launches(path, arch="GFX1151")
+    assert rows[["duration_ns", "path", "n_max"]].values.tolist() == [[3000, "x128-y128-w8", 96 * 128]] * 5
+    assert rows["start_ns"][0] == 1712345678901243568
+
+
+@pytest.mark.parametrize("rounded", [lambda ns: f"{ns:.5E}", lambda ns: ns // 10**4 * 10**4])
+def test_timestamps_that_a_spreadsheet_rounded_are_refused(cli, tmp_path, rounded):
+    (path := tmp_path / "x.csv").write_text(ROCPROF)
+    table = pd.read_csv(path)
+    table.assign(**{name: table[name].map(rounded) for name in table.filter(like="stamp")}).to_csv(path, index=False)
+    cli(path).refused("x.csv", "rounded by a spreadsheet")
+
+
+def test_nsys_csv(tmp_path):
+    (path := tmp_path / "x.csv").write_text(
+        "Processing [x.sqlite] with [cuda_gpu_trace.py]...\n"
+        "Start (ns),Duration (ns),CorrId,GrdX,GrdY,GrdZ,BlkX,BlkY,BlkZ,Device,Ctx,Strm,Name\n"
+        "10,5,1,,,,,,,NVIDIA H100 (0),1,7,[CUDA memset]\n"
+        "20,700,2,2,66,1,384,1,1,NVIDIA H100 (0),1,7,nvjet_sm90_tst_384x8_64x4_2x1_v_bz_TNT\n"
+    )
+    result = auditor.audit(path)
+    assert (result.coverage.kernel_launches, result.coverage.gemm_ns, result.ranks[0].rank.gpu.arch) == (1, 700, "sm90")
+
+
+def test_report_goes_through_nsys_export(cli, tmp_path, monkeypatch):
+    (report := tmp_path / "run.nsys-rep").write_bytes(nsys.REPORT_MAGIC + b"\0" * 99)
+    (plain := tmp_path / "export").write_bytes(lzma.decompress((SAMPLES / "vllm-before.sqlite.xz").read_bytes()))
+    path = os.environ["PATH"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    cli(report).refused("run.nsys-rep", "nsys, which is not on PATH")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{path}")
+    (tool := tmp_path / "nsys").write_text("#!/bin/sh\necho Report version is newer >&2; exit 1")
+    tool.chmod(0o755)
+    cli(report).refused("too old", "Report version is newer")
+    tool.write_text(f'#!/bin/sh\ncp "{plain}" "$7"')
+    assert cli(report).status == 1
+
+
+@pytest.mark.parametrize("name", ["vllm-steps", "hf-shapes"])
+@pytest.mark.parametrize("multiplier", [7919, 104729])
+def test_row_order_changes_nothing(tmp_path, name, multiplier):
+    (path := tmp_path / "t").write_bytes(lzma.decompress((SAMPLES / f"{name}.sqlite.xz").read_bytes()))
+    expected, kernels = auditor.audit(path).to_dict(), read_trace(path).kernels
+    with closing(sqlite3.connect(path)) as db:
+        for table in (nsys.KERNELS, nsys.CALLS, nsys.RANGES):
+            db.executescript(
+                f"create table mixed as select * from {table} order by rowid * {multiplier} % 1009;"
+                f"drop table {table}; alter table mixed rename to {table}"
+            )
+    assert auditor.audit(path).to_dict() == expected
+    pd.testing.assert_frame_equal(read_trace(path).kernels, kernels)
