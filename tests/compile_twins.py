@@ -46,8 +46,8 @@ def compile_all(arch):
         (Problem(33, 256, 512, "fp8", "tensor"), Config(64, 128, 128)),
         (Problem(33, 256, 512, "bf16"), Config(128, 256, 64)),
         (Problem(33, 256, 512, "bf16"), Config(128, 320, 64)),
-        (Problem(33, 256, 512, "fp16"), Config(144, 128, 64, swap_ab=True)),
-        (Problem(33, 256, 512, "bf16"), Config(272, 128, 64, swap_ab=True)),
+        (Problem(33, 256, 512, "fp16"), Config(160, 128, 64, swap_ab=True)),
+        (Problem(33, 256, 512, "bf16"), Config(320, 128, 64, swap_ab=True)),
     ] * (arch == "sm90"):
         frame = Frame(make_operands(problem, 0, "cpu"), new_output(problem, "cpu"), config.swap_ab)
         assert hopper.supports(frame, config)

@@ -31,7 +31,7 @@ CASES = [
     (BLOCK, Config(128, 256, 128, specialised=True)),
     (Problem(70, 136, 256, "fp8", "row"), Config(64, 128, 128, specialised=True)),
     (EVEN, Config(128, 160, 64, specialised=True)),
-    (EVEN, Config(144, 128, 64, swap_ab=True, specialised=True)),
+    (EVEN, Config(192, 128, 64, swap_ab=True, specialised=True)),
 ]
 
 

@@ -14,7 +14,7 @@ from auditor.kernels.operands import Frame
 SHARED_BYTES = (227 << 10) - 384  # less the barriers
 MAX_STAGES = 12
 ROW_BYTES = 128  # of a tile along K: one swizzle span, and for FP8 one block of scales
-RIMS = {144: 16, 160: 32, 192: 64, 272: 16, 288: 32, 320: 64}  # for unscaled tiles of so many columns
+RIMS = {160: 32, 192: 64, 320: 64}  # for unscaled tiles of so many columns
 PING_PONG_AREA = 128 * 32  # in CUTLASS, one warpgroup at a time has all the rows of so narrow a tile
 
 

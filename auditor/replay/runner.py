@@ -65,7 +65,7 @@ class Runner:
         return sides
 
     def row(self, job: Job, timed: bool = True) -> Row:
-        job = _interpretable(job) if self.bench.device == "cpu" else job
+        job = _interpretable(job, self.bench) if self.bench.device == "cpu" else job
         problem = job.problem
         row = Row(
             problem.m,
@@ -130,11 +130,13 @@ class Runner:
             row.notes.append(f"The {row.engine} time is far off the observed one, by more than {FAR_OFF - 1:.0%}.")
 
 
-def _interpretable(job: Job) -> Job:
+def _interpretable(job: Job, bench: Bench) -> Job:
     """The interpreter is slow, so a large shape is cut down to one with the same ragged edges."""
     problem = job.problem
     configs = [
-        twins.configure(choice.path, problem, 8) for choice in (job.a, job.b) if choice.path or choice.name == AUTO
+        twins.configure(choice.path, problem, bench.gpu)
+        for choice in (job.a, job.b)
+        if choice.path or choice.name == AUTO
     ]
     steps = (
         sum(cdiv(problem.m, c.tile_m) * cdiv(problem.n, c.tile_n) * cdiv(problem.k, 128) for c in configs)

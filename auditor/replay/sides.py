@@ -65,7 +65,7 @@ class Side:
             self._rows = self._rows or native.rows_that_force(operands, out, choice.path)
             notes = [f"vLLM reaches {choice.name} only with up to 3 more rows; their time is included."] * self.padded
             return replace(native.vllm_rows(operands, out, self._rows), notes=notes)
-        config = twins.configure(choice.path, problem, self._bench.gpu.sms)
+        config = twins.configure(choice.path, problem, self._bench.gpu)
         lacks = twins.unmodelled(choice.path)
         notes = [f"The twin of {choice.name} does not model {'; '.join(lacks)}."] * bool(lacks)
         return native.Bound(kernels.prepare(operands, out, config), out, notes)

@@ -5,39 +5,45 @@ import re
 from auditor.bounds import cdiv
 from auditor.families.kernel import Path
 from auditor.kernels import Config
+from auditor.readers.trace import Gpu
 from auditor.replay.problem import Problem
 
 # Libraries whose Hopper kernels are persistent and warp-specialised.
 _SPECIALISED = re.compile("cutlass|machete|deepgemm|cublas-(nvjet|xmma)|twin")
-# Each tile's time for a unit of output, relative to the largest.
-_TILE_COSTS = {(128, 256): 1.0, (128, 128): 1.1, (64, 256): 1.2, (64, 128): 1.5, (64, 64): 2.2}
+# Each tile's time for a unit of output, relative to the best; measured on an H100.
+_TILE_COSTS = {(128, 256): 1.0, (128, 128): 1.2, (64, 256): 1.2, (64, 128): 1.6, (64, 64): 2.2}
+# These fill the last wave better, but only the Hopper kernel runs them without padding. Tall ones are swapped.
+_HOPPER_COSTS = {(128, 160): 1.12, (160, 128): 1.12, (128, 192): 1.05, (192, 128): 1.04, (256, 128): 1.02}
+_HOPPER_COSTS |= {(128, 320): 1.05, (320, 128): 1.06}
 
 
-def fitted(problem: Problem, sms: int) -> Config:
+def fitted(problem: Problem, gpu: Gpu) -> Config:
     """The tile whose waves of workgroups finish soonest."""
     if problem.dtype.startswith("q"):
         return Config(min(cdiv(problem.m, 16) * 16, 128), 128, warps=8)
     depth = {"fp8": 128, "fp32": 32}.get(problem.dtype, 64)
     if problem.m <= 32:
-        return Config(
-            cdiv(problem.m, 16) * 16, 128 if problem.n >= 64 * sms else 64, depth, swap_ab=True, specialised=True
-        )
+        width = 128 if problem.n >= 64 * gpu.sms else 64
+        return Config(cdiv(problem.m, 16) * 16, width, depth, swap_ab=True, specialised=True)
+    plain = problem.dtype in ("bf16", "fp16") and (problem.layout, problem.batch) == ("tn", 1)
+    on_hopper = gpu.arch == "sm90" and plain and problem.out_dtype != "fp32" and not (problem.n % 8 or problem.k % 8)
+    costs = _TILE_COSTS | (_HOPPER_COSTS if on_hopper else {})
 
     def cost(tile: tuple[int, int]) -> float:
         tiles = cdiv(problem.m, tile[0]) * cdiv(problem.n, tile[1]) * problem.batch
-        return cdiv(tiles, sms) * tile[0] * tile[1] * _TILE_COSTS[tile]
+        return cdiv(tiles, gpu.sms) * tile[0] * tile[1] * costs[tile]
 
-    tiles = [tile for tile in _TILE_COSTS if tile != (64, 256) or problem.scaling != "block"]
-    return Config(*min(tiles, key=cost), depth, group_m=16, specialised=True)
+    tile_m, tile_n = min((tile for tile in costs if tile != (64, 256) or problem.scaling != "block"), key=cost)
+    return Config(tile_m, tile_n, depth, swap_ab=tile_m > 128, group_m=16, specialised=True)
 
 
-def configure(path: Path | None, problem: Problem, sms: int) -> Config:
+def configure(path: Path | None, problem: Problem, gpu: Gpu) -> Config:
+    default = fitted(problem, gpu)
     if path is None or not path.tile_n:
-        return fitted(problem, sms)
-    default = fitted(problem, sms)
+        return default
     cutlass = path.family.startswith("cutlass")
     return Config(
-        path.tile_m or default.tile_m,
+        path.tile_m or min(default.tile_m, 128),
         path.tile_n,
         path.tile_k or default.tile_k,
         bool(path.swap_ab),
@@ -62,7 +68,7 @@ def unmodelled(path: Path | None) -> list[str]:
         "Stream-K": path.stream_k,
         "narrow loads": path.align is not None and path.align < 8,
         "SIMT arithmetic": path.math == "simt",
-        "a tile that is no power of two (it is padded to one)": ragged,
+        "a tile that is no power of two (it may be padded to one)": ragged,
         "waves_per_eu and matrix_instr_nonkdim": path.family.startswith("aiter"),
         "Gluon's loads (the cache modifier goes on the weights)": path.family == "aiter-gluon",
         "its tile, which the name does not show": not path.tile_n,
