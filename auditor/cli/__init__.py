@@ -1,5 +1,7 @@
 """The command line. Commands import their work when they run, so that `--help` needs no pandas."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 
@@ -39,7 +41,11 @@ def _app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Collecting garbage among the libraries' objects, as they load and at exit, is a fifth of a short run.
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     first, app = "".join(arguments[:1]), _app()
     if first in (*_COMMANDS, "rules"):
         for name, command in _COMMANDS.items():

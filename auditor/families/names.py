@@ -33,6 +33,7 @@ def normalise(name: str) -> str:
     return name.replace("(bool)1", "true").replace("(bool)0", "false").replace(" ", "")
 
 
+@lru_cache(maxsize=4096)
 def template_args(name: str, marker: str) -> list[str]:
     """The whole arguments of the first `marker<...>`; fewer if the name was cut short."""
     start = name.find(marker + "<")
@@ -56,12 +57,14 @@ def integers(args: list[str]) -> list[int]:
     return [int(match[1]) for arg in args if (match := re.fullmatch(r"(-?\d{1,19})[ul]{0,3}", arg))]
 
 
+@lru_cache(maxsize=4096)
 def dtype_in(text: str) -> str | None:
     """The first element type that a piece of a name mentions."""
     match = _DTYPE.search(text)
     return match.lastgroup if match else None
 
 
+@lru_cache(maxsize=4096)
 def identifier(name: str) -> str:
     """The function's own name, without namespaces, template arguments or parameters."""
     name = re.sub(r"^std::enable_if<.*?>::type|\(anonymousnamespace\)|<unnamed>", "", name)

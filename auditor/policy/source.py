@@ -29,7 +29,8 @@ class Source:
         self.path = path
         text = read_text(path, MAX_POLICY_BYTES)
         try:
-            loader = yaml.SafeLoader(text)
+            self._check_nesting(text)
+            loader = yaml.CSafeLoader(text)
             self._root = loader.get_single_node()
             if self._root is None:
                 raise InputError(f"{path}: the policy is empty")
@@ -40,8 +41,6 @@ class Source:
             raise InputError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {error.problem}") from None
         except (yaml.YAMLError, ValueError) as error:
             raise InputError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
-        except RecursionError:
-            raise InputError(f"{path}: nested deeper than the limit of {MAX_NESTING}") from None
         self.document = self._convert(data)
 
     def error(self, place: Place, message: str) -> InputError:
@@ -53,6 +52,14 @@ class Source:
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 marked = node = node.value[step]
         return InputError(f"{self.path}:{marked.start_mark.line + 1 if marked else 1}: {message}")
+
+    def _check_nesting(self, text: str) -> None:
+        """Ahead of building any node, which recurses in C."""
+        depth = 0
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise InputError(f"{self.path}: nested deeper than the limit of {MAX_NESTING}")
 
     def _check_nodes(self) -> None:
         pending, count = [(self._root, 0)], 0

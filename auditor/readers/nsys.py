@@ -56,14 +56,16 @@ def _kernels(db: Database) -> Trace:
         words = {
             "kernel": {"block_z": "blockZ", "block_y": "blockY", "block_x": "blockX", "name": name},
             "grid": {"grid_x": "gridX", "grid_y": "gridY", "grid_z": "gridZ"},
-            "lane": {"stream": "streamId", "device": "deviceId", "process": _pid("globalPid")},
+            "lane": {"stream": "streamId", "device": "deviceId", "process": "ifnull(globalPid, 0) >> 24"},
         }
         columns = {"start_ns": "start", "duration_ns": "end - start"}
         columns |= {"correlation": db.optional(KERNELS, "correlationId"), "node": db.optional(KERNELS, "graphNodeId")}
         shifts: dict[str, int] = {}
         for word, parts in words.items():
             shifts |= dict(zip(parts, accumulate((BITS.get(part, 0) for part in parts), initial=0), strict=False))
-            columns[word] = " | ".join(f"({value} << {shifts[part]})" for part, value in parts.items())
+            columns[word] = " | ".join(
+                f"({value} << {shifts[part]})" if shifts[part] else value for part, value in parts.items()
+            )
         names = _Strings(db)
         for chunk in db.chunks(KERNELS, columns):
             for word, parts in words.items():
@@ -126,7 +128,11 @@ def _ranges(db: Database) -> pd.DataFrame:
 
 def _calls(db: Database) -> pd.DataFrame:
     columns = {"correlation": "correlationId", "thread": "globalTid", "time_ns": "start"}
-    calls = db.frame(CALLS, columns, "correlationId is not null and globalTid is not null")
+    where = "correlationId is not null and globalTid is not null"
+    if "nameId" in db.column_names(CALLS):
+        launching = db.rows("select id from StringIds where value glob 'cu*Launch*' and typeof(id) = 'integer'")
+        where = f"nameId in ({', '.join(str(key) for (key,) in launching)}) and {where}" if launching else where
+    calls = db.frame(CALLS, columns, where)
     calls["process"] = ((calls["thread"].to_numpy() >> 24) & 0xFFFFFF).astype("int32")
     return calls
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -166,8 +167,9 @@ def _distinct_rows(columns: list[Column]) -> tuple[Column, list[tuple[int, ...]]
     return codes, list(zip(*(column[example].tolist() for column in columns), strict=True))
 
 
+@lru_cache(maxsize=1 << 16)
 def _signature(name: str, grid: Sequence[int], block: Sequence[int], work_items: bool) -> Signature:
-    name = re.sub(r"(\.kd| \[clone \.kd\]| \(\.kd\))$", "", name.strip().strip('"'))
+    name = name.strip().strip('"').removesuffix(".kd").removesuffix(" [clone .kd]").removesuffix(" (.kd)")
     if min(grid[0], block[0]) <= 0 or min(*grid, *block) < 0:
         return Signature(name)
     x, y, z = (-(-size // max(threads, 1)) if work_items else size for size, threads in zip(grid, block, strict=True))
