@@ -72,7 +72,7 @@ def _read(
     policies: Sequence[Policy],
     keep: str = "",
     *,
-    jobs: int | None = None,
+    jobs: int | None = 1,
     cluster: str | None = None,
     progress: Progress = lambda message: None,
     **reading: Any,

@@ -21,6 +21,12 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     return f"did you mean {near[0]!r}?" if near else f"expected one of {', '.join(names)}"
 
 
+def quoted_line(text: str, number: int) -> str:
+    """The end of a message about syntax. Quoting shows a tab or a no-break space for what it is."""
+    line = "".join(text.split("\n")[number - 1 : number])
+    return f", in {line[:60]!r}" if line else ", at the end of the file"
+
+
 def read_text(path: Path, limit_bytes: int) -> str:
     """A UTF-8 file that a person wrote or a library logged, with or without a byte-order mark."""
     try:

@@ -7,7 +7,7 @@ import triton
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from auditor.kernels.config import SCALE_BLOCK, Config
+from auditor.kernels.config import FUSED, SCALE_BLOCK, Config
 from auditor.kernels.hopper_kernel import gemm_kernel
 from auditor.kernels.operands import Frame
 
@@ -69,4 +69,4 @@ def prepare(frame: Frame, config: Config, sms: int) -> Callable[[], None]:
         *(stages, own_rows, width, frame.scaling, *frame.scale_rows, *slots, config.swap_ab, rim),
     )
     grid = (min(row_tiles * column_tiles, sms),)
-    return lambda: gemm_kernel[grid](*arguments, num_warps=4, maxnreg=168)
+    return lambda: gemm_kernel[grid](*arguments, num_warps=4, maxnreg=168, **FUSED)

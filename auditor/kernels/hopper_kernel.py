@@ -18,6 +18,11 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from auditor.kernels.tile_order import tile_at
 
+# Triton 3.9 has only the first names, and 3.6 only the second.
+_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+_tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+_tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+
 
 @gluon.jit
 def _copy_scales(
@@ -25,7 +30,7 @@ def _copy_scales(
 ) -> None:  # fmt: skip
     """TMA cannot copy fewer than 16 bytes, or from an unaligned row, so scales go by plain asynchronous copies."""
     rows = first + gl.arange(0, slot.shape[0], gl.BlockedLayout([1], [32], [1], [0])) * SHARED_BY
-    async_copy.async_copy_global_to_shared(slot, scale + gl.minimum(rows, limit - 1) // SHARED_BY)
+    _load(slot, scale + gl.minimum(rows, limit - 1) // SHARED_BY)
 
 
 @gluon.jit
@@ -51,10 +56,10 @@ def _copy_tiles(
                 _copy_scales(b_scales.index(stage), b_scale + step * stride_b_scale, column, C, B_SHARED)
                 async_copy.mbarrier_arrive(arrived)
             mbarrier.expect(arrived, STAGE_BYTES)
-            tma.async_copy_global_to_shared(a, [row, depth], arrived, a_tiles.index(stage))
-            tma.async_copy_global_to_shared(b, [column, depth], arrived, b_tiles.index(stage))
+            _tma_load(a, [row, depth], arrived, a_tiles.index(stage))
+            _tma_load(b, [column, depth], arrived, b_tiles.index(stage))
             if RIM:
-                tma.async_copy_global_to_shared(b_rim, [column + b_tiles.shape[1], depth], arrived, rims.index(stage))
+                _tma_load(b_rim, [column + b_tiles.shape[1], depth], arrived, rims.index(stage))
             stage, phase = _advance(stage, phase, STAGES)
 
 
@@ -93,11 +98,11 @@ def _store(
     if SWAPPED:
         staging.store(value.permute(1, 0))
         fence_async_shared()
-        tma.async_copy_shared_to_global(out, [column, row], staging)
+        _tma_store(out, [column, row], staging)
     else:
         staging.store(value)
         fence_async_shared()
-        tma.async_copy_shared_to_global(out, [row, column], staging)
+        _tma_store(out, [row, column], staging)
 
 
 @gluon.jit

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from auditor.kernels.config import Config, Unsupported
+from auditor.kernels.config import FUSED, Config, Unsupported
 from auditor.kernels.operands import Operands
 from auditor.kernels.portable import block_of
 
@@ -83,4 +83,6 @@ def prepare(operands: Operands, out: torch.Tensor, config: Config) -> Callable[[
     arguments = (*quantise(operands.x[0]), operands.w, out, m, n, operands.w.stride(1), k, operands.quantisation)
     tile = (config.tile_m, block_of(config.tile_m), config.tile_n)
     grid = (triton.cdiv(n, config.tile_n), triton.cdiv(m, config.tile_m))
-    return lambda: mmq_kernel[grid](*arguments, *tile, num_warps=config.warps or 4, num_stages=config.stages or 2)
+    return lambda: mmq_kernel[grid](
+        *arguments, *tile, num_warps=config.warps or 4, num_stages=config.stages or 2, **FUSED
+    )

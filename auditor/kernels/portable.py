@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from auditor.kernels.config import SCALE_BLOCK, Config
+from auditor.kernels.config import FUSED, SCALE_BLOCK, Config
 from auditor.kernels.operands import Frame
 from auditor.kernels.tile_order import tile_at
 
@@ -119,8 +119,10 @@ def prepare(frame: Frame, config: Config) -> Callable[[], None]:
     elements = frame.result.numel()
 
     def launch() -> None:
-        gemm_kernel[row_tiles * column_tiles * splits, batch](*arguments, num_warps=warps, num_stages=stages)
+        gemm_kernel[row_tiles * column_tiles * splits, batch](*arguments, num_warps=warps, num_stages=stages, **FUSED)
         if partial is not None:
-            reduce_kernel[(triton.cdiv(elements, REDUCE_BLOCK),)](partial, frame.result, elements, splits, REDUCE_BLOCK)
+            reduce_kernel[(triton.cdiv(elements, REDUCE_BLOCK),)](
+                partial, frame.result, elements, splits, REDUCE_BLOCK, **FUSED
+            )
 
     return launch

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from auditor.errors import InputError, read_text, suggest
+from auditor.errors import InputError, quoted_line, read_text, suggest
 from auditor.policy import schema
 
 MAX_POLICY_BYTES = 1 << 20
@@ -38,7 +38,8 @@ class Source:
             data = loader.construct_document(self._root)
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
-            raise InputError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {error.problem}") from None
+            line = mark.line + 1 if mark else 1
+            raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{quoted_line(text, line)}") from None
         except (yaml.YAMLError, ValueError) as error:
             raise InputError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
         self.document = self._convert(data)

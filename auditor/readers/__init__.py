@@ -69,7 +69,9 @@ def _kind(path: Path) -> str:
     if (start.startswith(b"\n") and "\0" in text) or ".pftrace" in path.suffixes:
         raise NotATrace("a Perfetto trace loses the grid's axes; capture with `rocprofv3 --output-format rocpd` or csv")
     is_other_table = ".csv" in path.suffixes and "\0" not in text and "," in text and text.count("\n") > 1
-    raise (NotATrace if is_other_table else InputError)("not a trace from nsys, rocprof or the PyTorch profiler")
+    if is_other_table:
+        raise NotATrace("a CSV without a profiler's header: no column is named Kernel_Name, KernelName or GrdX")
+    raise InputError("not a trace from nsys, rocprof or the PyTorch profiler")
 
 
 def _read(path: Path, captures: Sequence[Path]) -> Trace:

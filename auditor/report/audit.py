@@ -144,7 +144,9 @@ def _suspects(audit: Audit, limit: int) -> Iterator[Block]:
         elif suspect is audit.suspicions[0] and not audit.judgement.findings:
             yield Code(f"{suspect.as_rule}# To time it, add: --replay --only {suspect.rule}")
     left = [f"{len(audit.suspicions) - limit} more (--all)"] * (len(audit.suspicions) > limit)
-    left += [f"{audit.small_suspects} too small to matter"] * bool(audit.small_suspects and limit == MAX_ROWS)
+    left += [f"{audit.small_suspects} too small to matter"] * bool(
+        audit.small_suspects and audit.suspicions and limit == MAX_ROWS
+    )
     if left:
         yield Paragraph(f"Other suspects: {' and '.join(left)}.")
 

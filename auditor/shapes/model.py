@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from auditor.errors import InputError, read_text
+from auditor.errors import InputError, quoted_line, read_text
 from auditor.families.ggml import TYPES
 
 MAX_CONFIG_BYTES = 16 << 20
@@ -29,7 +29,9 @@ def read_model(path: Path, tp: int = 1) -> tuple[Weight, ...]:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+        raise InputError(
+            f"{path}:{error.lineno}: not valid JSON: {error.msg}{quoted_line(error.doc, error.lineno)}"
+        ) from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: nested too deeply, or holds too long a number, to be a config") from None
     if isinstance(config, dict) and isinstance(config.get("text_config"), dict):
