@@ -65,6 +65,8 @@ def reduce_trace(trace: Trace, file: str, options: Options) -> Run:
     run = Run(file, trace.format, [], list(trace.notes), trace.partial)
     if annotations.understood.any() and trace.calls.empty:
         run.notes.append("The markers cannot be tied to kernels without launch calls; add --hip-runtime-trace.")
+    if any(each.name in families.TEMPLATES for each in trace.signatures):
+        run.notes.append("Kernel names lack their template arguments, which hides paths; capture with whole names.")
     if options.log and options.log.calls and len(trace.ranks) > 1:
         run.notes.append(f"{options.log.name} joins by order, which needs a trace of one process and GPU.")
         options = replace(options, log=None)

@@ -99,3 +99,29 @@ def test_row_order_changes_nothing(tmp_path, name, multiplier):
             )
     assert auditor.audit(path).to_dict() == expected
     pd.testing.assert_frame_equal(read_trace(path).kernels, kernels)
+
+
+def test_names_cut_short_are_pointed_out(tmp_path):
+    (path := tmp_path / "x.csv").write_text(
+        ROCPROF.replace("void mul_mat_q<(ggml_type)12, 128, false>(int)", "mul_mat_q")
+    )
+    assert "capture with whole names" in auditor.audit(path).notes[-1]
+
+
+def test_processes_with_the_same_ids_stay_apart(tmp_path):
+    files = [tmp_path / name for name in ("hf-shapes", "vllm-steps")]
+    for file in files:
+        file.write_bytes(lzma.decompress((SAMPLES / f"{file.name}.sqlite.xz").read_bytes()))
+    columns = ["start_ns", "path", "m_min", "m_max", "n_min", "n_max", "k_min", "k_max"]
+    expected = auditor.launches(files)[columns].to_csv(index=False).splitlines()
+    with closing(sqlite3.connect(files[0])) as db:
+        db.execute("attach ? as other", [str(files[1])])
+        db.executescript(f"""
+            update other.StringIds set id = id + 1000;
+            update other.{nsys.KERNELS} set demangledName = demangledName + 1000;
+        """)
+        for table in ("StringIds", nsys.KERNELS, nsys.CALLS, nsys.RANGES):
+            db.executescript(f"insert into {table} select * from other.{table}")
+    merged = auditor.launches(files[0])
+    assert merged["process"].nunique() == 2
+    assert sorted(merged[columns].to_csv(index=False).splitlines()) == sorted(expected)

@@ -57,6 +57,8 @@ _OTHERS = (
     (Role.QUANTISE, r"quant"),
     (Role.CONCAT, r"CatArrayBatchedCopy"),
 )
+# Templates whose arguments say what they are. Seen bare, they show that the profiler cut names short.
+TEMPLATES = frozenset(["device_kernel", "Kernel2", "kentry", "mul_mat_q", "mul_mat_vec_q", "Marlin"])
 _IGNORING_CASE = re.IGNORECASE
 
 

@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+import msgspec
 import pandas as pd
 import pyarrow as pa
 
@@ -12,7 +13,8 @@ from auditor.errors import printable
 
 
 def to_json(result: dict[str, Any]) -> str:
-    return json.dumps(result, indent=1) + "\n"
+    """`json` escapes every control character, and msgspec indents far faster."""
+    return msgspec.json.format(json.dumps(result), indent=1) + "\n"
 
 
 def to_csv(frame: pd.DataFrame) -> str:

@@ -16,7 +16,8 @@ def lead(diff: Diff) -> str:
         return "Both runs take the same time."
     kind, delta_ns = max(diff.causes_ns.items(), key=lambda cause: cause[1] * diff.gap_ns)
     size, direction = abs(diff.gap_ns), "more" if diff.gap_ns > 0 else "less"
-    text = f"The run after takes {duration(size)} ({share(size, diff.before_ns)}) {direction} time, "
+    subject = "For the same work, the run" if any(each.scale != 1 for each in diff.devices) else "The run"
+    text = f"{subject} after takes {duration(size)} ({share(size, diff.before_ns)}) {direction} time, "
     text += f"mainly through {CAUSES[kind]} ({duration(delta_ns, '+')}, {share(delta_ns, diff.gap_ns)} of the gap)."
     busy, busy_ns = next(cause for cause in diff.causes_ns.items() if cause[0] != "idle")
     if kind == "idle" and busy_ns:
