@@ -28,13 +28,11 @@ def bench():
     return Bench.here("cuda", Path(sys.argv[1]))
 
 
-def launches(shape, is_native):
-    """A launch of swap-ab and one of default, on the same operands."""
+def sides(shape, is_native):
+    """swap-ab and default, on the same operands."""
     problem = Problem(*shape, "fp8", "block")
-    return [
-        Side(each, bench(), problem, is_native).bound.launch for each in replay.choose_paths(["swap-ab", "default"])
-    ]
+    return [Side(each, bench(), problem, is_native) for each in replay.choose_paths(["swap-ab", "default"])]
 
 
 def ratio(a, b):
-    return timer.measure(timer.interleaved(a, b))
+    return timer.measure(timer.interleaved(a.placements(b)))

@@ -1,23 +1,28 @@
 """The timer's false alarms, its power, and its cost beside do_bench: `python benchmarks/stopwatch.py VLLM_LIBRARY`."""
 
 import time
+from functools import partial
+from itertools import repeat
 
 import numpy as np
-from gpu import TUNED, bench, launches, ratio
+import torch
+from gpu import TUNED, bench, ratio, sides
 from triton.testing import do_bench
+
+from auditor.replay import timer
 
 TRIALS_EACH, ROUNDS, PLANTED_TRIALS = 4, 3, 20
 
 
 def by_do_bench(a, b):
-    return do_bench(a, return_mode="median") / do_bench(b, return_mode="median")
+    return do_bench(a.bound.launch, return_mode="median") / do_bench(b.bound.launch, return_mode="median")
 
 
 def sweep():
     methods = {"auditor": lambda a, b: ratio(a, b).speedup, "do_bench": by_do_bench}
     wall_s, spreads, verdicts = dict.fromkeys(methods, 0.0), {name: [] for name in methods}, []
     for index, shape in enumerate(TUNED):
-        pair, found = launches(shape, True), {name: [] for name in methods}
+        pair, found = sides(shape, True), {name: [] for name in methods}
         for _ in range(ROUNDS):
             for name, method in methods.items():
                 began = time.perf_counter()
@@ -25,8 +30,8 @@ def sweep():
                 wall_s[name] += (time.perf_counter() - began) / ROUNDS
         for name, ratios in found.items():
             spreads[name].append(max(ratios) / min(ratios) - 1)
-        if index % 2:  # one path against itself, each side with an output of its own
-            again = launches(shape, True)
+        if index % 2:  # one path against itself, as two sides
+            again = sides(shape, True)
             verdicts += [ratio(pair[trial % 2], again[trial % 2]).verdict for trial in range(TRIALS_EACH)]
     for name in methods:
         middle, high = np.percentile(spreads[name], [50, 90])
@@ -36,13 +41,15 @@ def sweep():
 
 
 def planted():
-    """The same kernel on 103 blocks of K and on 100."""
-    for m, n in ((16, 34816), (2048, 7168)):
-        longer, shorter = (launches((m, n, 128 * blocks), True)[1] for blocks in (103, 100))
-        results = [ratio(longer, shorter) for _ in range(PLANTED_TRIALS)]
-        found = sum(each.verdict == "faster" for each in results)
-        speedup = np.median([each.speedup for each in results])
-        print(f"3% more K at M = {m}: found in {found} of {len(results)}, as {speedup:.3f}x")
+    """A GEMM on 103 blocks of K and on 100, and a kernel that spins for 3% more cycles."""
+    plants = {
+        "3% more K": [sides((2048, 7168, 128 * blocks), True)[1].bound.launch for blocks in (103, 100)],
+        "3% more cycles": [partial(torch.cuda._sleep, 2000 * share) for share in (103, 100)],
+    }
+    for name, pair in plants.items():
+        results = [timer.measure(timer.interleaved(repeat(pair))) for _ in range(PLANTED_TRIALS)]
+        found, speedup = sum(r.verdict == "faster" for r in results), np.median([r.speedup for r in results])
+        print(f"{name}: found in {found} of {len(results)} trials, as {speedup:.3f}x")
 
 
 if __name__ == "__main__":

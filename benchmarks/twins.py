@@ -3,7 +3,7 @@
 import sys
 from statistics import median
 
-from gpu import TUNED, bench, launches, ratio, unseen
+from gpu import TUNED, bench, ratio, sides, unseen
 
 from auditor.replay.choices import AUTO, Choice
 from auditor.replay.problem import Problem
@@ -21,16 +21,16 @@ def spread(name, values):
 def measure(name, shapes):
     errors, wrong, clear, fp8, bf16 = [], 0, 0, [], []
     for shape in shapes:
-        native, twin = launches(shape, True), launches(shape, False)
+        native, twin = sides(shape, True), sides(shape, False)
         real, modelled = ratio(*native).speedup, ratio(*twin).speedup
         errors.append(abs(modelled / real - 1))
         if max(real, 1 / real) > CLEAR_GAP:
             clear, wrong = clear + 1, wrong + ((real > 1) != (modelled > 1))
         line = f"  {shape}: native ratio {real:.2f}, twin ratio {modelled:.2f}"
         if shape[0] >= LARGE_M:
-            sides = [Side(Choice(path), bench(), Problem(*shape), False).bound.launch for path in (AUTO, "torch")]
+            plain = [Side(Choice(path), bench(), Problem(*shape), False) for path in (AUTO, "torch")]
             fp8.append(ratio(twin[1], native[1]).speedup)
-            bf16.append(ratio(*sides).speedup)
+            bf16.append(ratio(*plain).speedup)
             line += f"; twin over CUTLASS {fp8[-1]:.2f}, over cuBLAS {bf16[-1]:.2f}"
         print(line, file=sys.stderr)
     print(f"{name}: ratio error median {median(errors):.1%}, worst {max(errors):.1%}; {wrong} of {clear} winners wrong")
@@ -41,4 +41,4 @@ def measure(name, shapes):
 if __name__ == "__main__":
     print(bench().gpu)
     measure("64 tuned shapes", TUNED)
-    measure("30 unseen shapes", unseen(30, int(sys.argv[2]) if sys.argv[2:] else 2027))
+    measure("30 unseen shapes", unseen(30, int(sys.argv[2]) if sys.argv[2:] else 2028))

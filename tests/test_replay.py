@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +12,11 @@ from conftest import ROOT, SAMPLES
 
 import auditor
 from auditor import replay
-from auditor.replay import runner, timer
+from auditor.replay import native, runner, timer
+from auditor.replay.choices import Choice
 from auditor.replay.evidence import Evidence, Row
+from auditor.replay.problem import Problem
+from auditor.replay.sides import Bench, Side
 
 FUNCTIONS = """
 import os, torch
@@ -116,3 +120,18 @@ def test_a_sweep_becomes_a_policy_and_a_table(tmp_path):
     (finding,) = auditor.audit(SAMPLES / "vllm-before.sqlite.xz", policy).judgement.findings
     assert (finding.when, finding.launches) == ("m > 63", 496)
     assert "| 1023 | 128 | 128 | 4.00 | 1.00 | 4.00x |" in " ".join(auditor.render(evidence, "md").split())
+
+
+def test_timing_alternates_the_paths_over_many_placements(monkeypatch):
+    seen = []
+
+    def times_ns(launches):  # a stand-in for the GPU's clock
+        seen.extend(launch() for launch in launches)
+        return [{"a": 300, "b": 100}[name] for name, _ in seen[-len(launches) :]]
+
+    monkeypatch.setattr(timer, "stopwatch", lambda: SimpleNamespace(times_ns=times_ns))
+    monkeypatch.setattr(native, "load_function", lambda name: lambda x, w, out: (name, (x.data_ptr(), out.data_ptr())))
+    a, b = (Side(Choice(name), Bench.here("cpu"), Problem(4, 8, 16), True) for name in "ab")
+    result = timer.measure(timer.interleaved(a.placements(b)))
+    assert (result.speedup, result.verdict, "".join(name for name, _ in seen)) == (3, "faster", "abba" * 4)
+    assert len({where for _, where in seen}) == 8 and a.times_ns(2) == [300, 300]

@@ -49,6 +49,17 @@ def test_fp8_shapes_are_exact(name):
     assert exact(with_truth(name, model=CONFIG).query("dtype == 'fp8'"), "mnk")
 
 
+def test_a_second_stream_costs_the_first_none_of_its_shapes():
+    assert exact(with_truth("vllm-side-stream").query("dtype == 'fp8' and n != 3072"), "mk")
+
+
+def test_a_recorded_graph_has_the_sizes_of_its_capture():
+    rows = auditor.launches(SAMPLES / "recorded-graph.sqlite.xz")
+    weights = [[4096, 1024], [1536, 4096], [50257, 1536]]
+    assert exact(rows, "mnk")
+    assert rows[["m_max", "n_max", "k_max"]].values.tolist() == [[m, *w] for m in [777] + [48] * 10 for w in weights]
+
+
 def test_operator_sizes_give_whole_shapes():
     assert exact(with_truth("hf-shapes"), "mnk")
 

@@ -42,7 +42,7 @@ def prepare(frame: Frame, config: Config, sms: int) -> Callable[[], None]:
     if config.cluster == 2 and (tile_r, tile_c) == (128, 128) and not config.swap_ab:
         # Two tiles as one, unless that leaves more SMs idle than sharing the loads is worth.
         pairs = triton.cdiv(column_tiles, 2)
-        if 2 * triton.cdiv(row_tiles * pairs, sms) <= 1.1 * triton.cdiv(row_tiles * column_tiles, sms):
+        if 2 * triton.cdiv(row_tiles * pairs, sms) <= 1.15 * triton.cdiv(row_tiles * column_tiles, sms):
             tile_c, column_tiles = 256, pairs
     own_rows = tile_r if tile_r == 64 or tile_r * tile_c <= PING_PONG_AREA else tile_r // 2
     rim = RIMS.get(tile_c, 0)

@@ -118,8 +118,8 @@ class Runner:
             return np.array([first + fourth, second + third]).T
 
         timer.stopwatch().host_was_timed = False
-        both_here = isinstance(a, Side) and isinstance(b, Side)
-        result = timer.measure(timer.interleaved(a.bound.launch, b.bound.launch) if both_here else alternating)  # type: ignore[union-attr]
+        sample = timer.interleaved(a.placements(b)) if isinstance(a, Side) and isinstance(b, Side) else alternating
+        result = timer.measure(sample)
         row.a_ns, row.b_ns, row.pairs, row.verdict = result.a_ns, result.b_ns, result.pairs, result.verdict
         row.speedup, row.speedup_low, row.speedup_high = result.speedup, result.low, result.high
         if timer.stopwatch().host_was_timed:

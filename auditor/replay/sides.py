@@ -1,7 +1,9 @@
 """One side of a comparison, in this process or in a child with an environment of its own."""
 
+import itertools
 import multiprocessing
 import os
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,6 +19,8 @@ from auditor.replay import native, timer, twins
 from auditor.replay.choices import TORCH, Choice
 from auditor.replay.inputs import make_operands, new_output
 from auditor.replay.problem import Problem
+
+MAX_PLACEMENTS, PLACEMENT_BYTES = 256, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,11 @@ class Side:
         return self._rows > self._problem.m
 
     def _bind(self, seed: int) -> native.Bound:
+        problem, bench = self._problem, self._bench
+        return self._bind_to(shared_operands(problem, seed, bench), new_output(problem, bench.device))
+
+    def _bind_to(self, operands: kernels.Operands, out: torch.Tensor) -> native.Bound:
         choice, problem = self._choice, self._problem
-        operands, out = shared_operands(problem, seed, self._bench), new_output(problem, self._bench.device)
         if choice.name in TORCH and not choice.path:
             return native.pytorch(choice.name, operands, out)
         if choice.is_function:
@@ -77,8 +84,28 @@ class Side:
         bound.launch()
         return bound.out
 
+    def placements(self, *others: "Side") -> Iterator[list[timer.Launch]]:
+        """Without end, a launch of this side and of each other, on activations and an output at new addresses.
+
+        Where a small buffer lies in memory can move a kernel's time by a tenth. On one placement, that would pass
+        for a difference between the paths; over many, it only widens the interval.
+        """
+        return itertools.cycle(self._placed([self, *others]))
+
+    def _placed(self, sides: list["Side"]) -> Iterator[list[timer.Launch]]:
+        operands = shared_operands(self._problem, 0, self._bench)
+        limit_bytes = torch.cuda.memory_allocated() + PLACEMENT_BYTES
+        for index in range(MAX_PLACEMENTS):
+            moved, out = replace(operands, x=operands.x.clone()), new_output(self._problem, self._bench.device).zero_()
+            launches = [side._bind_to(moved, out).launch for side in sides]
+            for launch in launches * (index == 0):  # compiles, and warms the clocks
+                launch()
+            yield launches
+            if torch.cuda.memory_allocated() > limit_bytes:
+                return
+
     def times_ns(self, count: int) -> list[float]:
-        return timer.stopwatch().times_ns([self.bound.launch] * count)
+        return timer.stopwatch().times_ns([launch for (launch,) in itertools.islice(self.placements(), count)])
 
 
 _in_child: list[Side] = []

@@ -1,7 +1,7 @@
 """Times launches on the GPU's clock, with a cold L2 and none of the host's launch cost."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -11,7 +11,8 @@ from auditor.replay.statistics import MIN_PAIRS, NEGLIGIBLE, Comparison, compare
 
 Launch = Callable[[], object]
 TIGHT = 0.002
-ENOUGH_S, GIVE_UP_S = 0.07, 0.5
+ENOUGH_S, PATIENT_S, GIVE_UP_S = 0.06, 0.2, 1.0
+MANY_PAIRS = 64
 CYCLES_PER_S = 2.5e9  # at least any GPU's clock, so that a hold is never shorter than asked
 INFINITY_CACHE_BYTES = 256 << 20
 
@@ -55,16 +56,15 @@ def stopwatch() -> Stopwatch:
     return Stopwatch()
 
 
-def interleaved(a: Launch, b: Launch) -> Callable[[], np.ndarray]:
-    """A sampler that times ABBA, so that drift and order favour neither."""
+def interleaved(pairs: Iterator[Sequence[Launch]]) -> Callable[[], np.ndarray]:
+    """A sampler that times the next pairs of launches as ABBA, so that drift and order favour neither."""
 
     def sample() -> np.ndarray:
-        times_ns = np.array(stopwatch().times_ns([a, b, b, a] * (MIN_PAIRS // 2))).reshape(-1, 2)
+        launches = [launch for turn in range(MIN_PAIRS) for launch in next(pairs)[:: -1 if turn % 2 else 1]]
+        times_ns = np.array(stopwatch().times_ns(launches)).reshape(-1, 2)
         times_ns[1::2] = times_ns[1::2, ::-1]
         return times_ns
 
-    a()
-    b()
     return sample
 
 
@@ -75,5 +75,6 @@ def measure(sample: Callable[[], np.ndarray]) -> Comparison:
         batches.append(sample())
         result, spent_s = compare(np.concatenate(batches)), time.perf_counter() - began
         settled = result.verdict != "undecided" or result.half_width < NEGLIGIBLE / 2
-        if result.half_width < TIGHT or (settled and spent_s > ENOUGH_S) or spent_s > GIVE_UP_S:
+        allowed_s = ENOUGH_S if settled else PATIENT_S if result.pairs >= MANY_PAIRS else GIVE_UP_S
+        if result.half_width < TIGHT or spent_s > allowed_s:
             return result

@@ -96,6 +96,6 @@ def _method(evidence: Evidence) -> Iterator[str]:
     yield f"Outputs are poisoned, then compared as raw bytes on {len(SEEDS)} seeds.{control[evidence.control_differs]}"
     engines = {row.engine for row in evidence.rows}
     if "native" in engines:
-        yield "native: the real kernels ran, as the profiler confirmed."
+        yield "native: real kernels ran." + " The profiler checked which." * bool(evidence.arch)
     if "twin" in engines:
         yield "twin: a Triton kernel with the path's settings stood in; its times and bits are not the library's."
