@@ -11,7 +11,7 @@ import pandas as pd
 
 from auditor import replay
 from auditor.capture.scrub import write_trace
-from auditor.errors import InputError
+from auditor.errors import InputError, printable
 from auditor.parallel import Progress, reduce_files
 from auditor.policy.facts import TABLE_FACTS, Peers
 from auditor.policy.judge import Judgement, judge
@@ -137,7 +137,8 @@ def _command(traces: list[Path], rules: list[Path] | None, tables: list[Path], r
     ]
     weights = [("--weight", f"{n}x{k}") for n, k in reading.get("weights", ())]
     words = [str(word) for pair in (*options, *given, *weights) for word in pair] + ["--no-rules"] * (rules == [])
-    return shlex.join(["audit", *(f"./{each}" if str(each)[0] == "-" else str(each) for each in traces), *words])
+    files = [f"./{each}" if str(each)[0] == "-" else str(each) for each in traces]
+    return printable(shlex.join(["audit", *files, *words]))
 
 
 def _mismatch(policy: Policy, runs: Sequence[Run]) -> str:

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
 
-from auditor.errors import InputError
+from auditor.errors import InputError, printable
 from auditor.run import Options, Run, reduce_file
 
 Progress = Callable[[str], object]
@@ -41,7 +41,7 @@ def _attempt(path: Path, shown_as: str, options: Options) -> Run | str:
     try:
         return reduce_file(path, options, shown_as)
     except InputError as error:
-        return str(error).replace(str(path), shown_as, 1)
+        return printable(str(error).replace(str(path), shown_as, 1))
     except MemoryError:
         return f"{shown_as}: out of memory"
 

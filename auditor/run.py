@@ -10,6 +10,7 @@ import pandas as pd
 
 from auditor import families, shapes
 from auditor.columns import Column, sums, take
+from auditor.errors import printable
 from auditor.families import NamedKernel
 from auditor.families.kernel import Kernel, Role
 from auditor.readers import read_trace
@@ -57,7 +58,7 @@ class Run:
 
 
 def reduce_file(path: File, options: Options, shown_as: str = "") -> Run:
-    return reduce_trace(read_trace(path, options.captures), shown_as or str(path), options)
+    return reduce_trace(read_trace(path, options.captures), printable(shown_as or str(path)), options)
 
 
 def reduce_trace(trace: Trace, file: str, options: Options) -> Run:

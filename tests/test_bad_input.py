@@ -91,10 +91,10 @@ def test_a_file_in_use(cli, trace, script, cause):
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_odd_names_work_and_nothing_is_left_beside_the_input(cli, trace, journal):
     change(trace, f"pragma journal_mode = {journal}")
-    odd = trace.rename(trace.with_name("run #1 of 2? 100%41 \u00e9.sqlite"))
+    odd = trace.rename(trace.with_name("run #1 of 2? 100%41 \u00e9\udcff.sqlite"))
     before = odd.read_bytes()
     odd.parent.chmod(0o555)
-    assert cli(odd).status == 0
+    assert [cli(odd, "--format", each).status for each in ("table", "json", "csv")] == [0] * 3
     odd.parent.chmod(0o755)
     assert list(odd.parent.iterdir()) == [odd] and odd.read_bytes() == before
 

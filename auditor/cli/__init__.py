@@ -46,6 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
         # Collecting garbage among the libraries' objects, as they load and at exit, is a fifth of a short run.
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
+        sys.unraisablehook = lambda error: None  # Arrow prints a traceback for a damaged row, then raises as well
     first, app = "".join(arguments[:1]), _app()
     if first in (*_COMMANDS, "rules"):
         for name, command in _COMMANDS.items():

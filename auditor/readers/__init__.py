@@ -34,13 +34,17 @@ class NotATrace(InputError):
 def read_trace(path: Path, captures: Sequence[Path] = ()) -> Trace:
     try:
         return _read(path, captures)
-    except (InputError, sqlite3.Error, OverflowError, UnicodeDecodeError) as error:
+    except (InputError, sqlite3.Error, OverflowError) as error:
         raise InputError(f"{path}: {error}") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: damaged, with a value of the wrong type: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
 
 
 def _kind(path: Path) -> str:
+    if path.exists() and not path.is_file():
+        raise InputError("not a regular file; save it to one first")
     start = files.head(path, 64)
     if start.startswith(sqlite.MAGIC):
         return "sqlite"

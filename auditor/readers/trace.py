@@ -36,7 +36,9 @@ class Gpu:
     @classmethod
     def of(cls, name: str, arch: str, sms: int = 0) -> "Gpu":
         arch = parse_arch(arch)
-        return cls(name, arch, sms, 64 if arch.startswith("gfx9") else 32 if arch or "NVIDIA" in name else 0)
+        return cls(
+            name, arch, max(int(sms), 0), 64 if arch.startswith("gfx9") else 32 if arch or "NVIDIA" in name else 0
+        )
 
     def __str__(self) -> str:
         return f"{self.name} ({self.arch})" if self.name and self.arch else self.name or self.arch or "unnamed GPU"
