@@ -119,6 +119,7 @@ def test_a_sweep_becomes_a_policy_and_a_table(tmp_path):
     (policy := tmp_path / "p.yaml").write_text(replay.derive_policy(evidence, *replay.choose_paths(device="cpu")))
     (finding,) = auditor.audit(SAMPLES / "vllm-before.sqlite.xz", policy).judgement.findings
     assert (finding.when, finding.launches) == ("m > 63", 496)
+    assert "clear winner at every M timed above 63" in auditor.render(evidence, "md")
     assert "| 1023 | 128 | 128 | 4.00 | 1.00 | 4.00x |" in " ".join(auditor.render(evidence, "md").split())
 
 

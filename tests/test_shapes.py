@@ -43,7 +43,9 @@ def test_no_bound_excludes_the_truth(name):
     assert len(with_truth(name)) == len(with_truth(name, model=CONFIG)) == len(with_truth(name, model=CONFIG, tp=2))
 
 
-@pytest.mark.parametrize("name", ["vllm-before", "vllm-padded", "vllm-steps"])
+@pytest.mark.parametrize(
+    "name", ["vllm-before", "vllm-padded", "vllm-steps", pytest.param("vllm-shapes", marks=needs_shared)]
+)
 def test_fp8_shapes_are_exact(name):
     assert exact(with_truth(name).query("dtype == 'fp8'"), "mk")
     assert exact(with_truth(name, model=CONFIG).query("dtype == 'fp8'"), "mnk")

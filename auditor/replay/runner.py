@@ -133,11 +133,7 @@ class Runner:
 def _interpretable(job: Job, bench: Bench) -> Job:
     """The interpreter is slow, so a large shape is cut down to one with the same ragged edges."""
     problem = job.problem
-    configs = [
-        twins.configure(choice.path, problem, bench.gpu)
-        for choice in (job.a, job.b)
-        if choice.path or choice.name == AUTO
-    ]
+    configs = [twins.configure(choice.path, problem, bench.gpu) for choice in (job.a, job.b)]
     steps = (
         sum(cdiv(problem.m, c.tile_m) * cdiv(problem.n, c.tile_n) * cdiv(problem.k, 128) for c in configs)
         * problem.batch

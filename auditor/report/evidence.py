@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from auditor.replay.derive import crossover
 from auditor.replay.evidence import SEEDS, Evidence, Row
 from auditor.replay.statistics import CONFIDENCE
 from auditor.report.blocks import Block, Code, Heading, Items, Paragraph, Table
@@ -18,6 +19,8 @@ def blocks(evidence: Evidence) -> Iterator[Block]:
     for (a, b, dtype), rows in comparisons.items():
         yield Heading(f"Replay: {a} against {b} ({dtype})")
         yield _table(rows)
+        if (limit := crossover(rows)) and limit >= min(row.m for row in rows):
+            yield Paragraph(f"The paths cross over: {b} is the clear winner at every M timed above {limit}.")
         if remarks := _remarks(rows):
             yield Items(remarks)
     for each in evidence.projections:
@@ -96,6 +99,7 @@ def _method(evidence: Evidence) -> Iterator[str]:
     yield f"Outputs are poisoned, then compared as raw bytes on {len(SEEDS)} seeds.{control[evidence.control_differs]}"
     engines = {row.engine for row in evidence.rows}
     if "native" in engines:
-        yield "native: real kernels ran." + " The profiler checked which." * bool(evidence.arch)
+        on_cpu = "native: the functions ran on the CPU, which says nothing of the bits that a GPU gives."
+        yield "native: the real kernels ran, and the profiler checked which." if evidence.arch else on_cpu
     if "twin" in engines:
         yield "twin: a Triton kernel with the path's settings stood in; its times and bits are not the library's."
