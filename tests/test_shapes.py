@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from conftest import SAMPLES, SHARED, h100, needs_shared
 from construct import Launch, build, gpu, mmq, quantiser, sm120_gemm, tensile, vllm_blockwise, vllm_layer, write
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import auditor
@@ -53,6 +53,7 @@ def test_fp8_shapes_are_exact(name):
 
 def test_a_second_stream_costs_the_first_none_of_its_shapes():
     assert exact(with_truth("vllm-side-stream").query("dtype == 'fp8' and n != 3072"), "mk")
+    assert exact(with_truth("vllm-side-stream", model=CONFIG).query("dtype == 'fp8' and n != 3072"), "mnk")
 
 
 def test_a_recorded_graph_has_the_sizes_of_its_capture():
@@ -105,11 +106,11 @@ def test_pytorch_profile_shows_the_misroute():
     assert exact(result.groups.query("dtype == 'fp8'"), "mk")
 
 
-@pytest.mark.parametrize("name", ["vllm-before", "vllm-steps", "llamacpp-y128", "aiter-after"])
+@pytest.mark.parametrize("name", ["vllm-before", "vllm-steps", "vllm-side-stream", "llamacpp-y128", "aiter-after"])
 @pytest.mark.parametrize(("dropped", "burst"), [(0.02, 1), (0.1, 1), (0.3, 1), (0.01, 20)])
 def test_real_captures_with_kernels_dropped(name, dropped, burst):
     trace, truth = read_trace(SAMPLES / f"{name}.sqlite.xz"), pd.read_csv(SAMPLES / f"truth/{name}.csv.xz")
-    lost = np.convolve(np.random.default_rng(0).random(len(trace.kernels)) < dropped, np.ones(burst), "same")
+    lost = np.convolve(np.random.default_rng(11).random(len(trace.kernels)) < dropped, np.ones(burst), "same")
     trace.kernels = trace.kernels[lost == 0]
     (rank,) = reduce_trace(trace, "", Options(weights=read_model(CONFIG), keep_launches=True)).ranks
     both = rank.launches.merge(truth, on="start_ns")[["group", "m", "n", "k"]].to_numpy().tolist()
@@ -130,6 +131,7 @@ def sm90_gemm(m, n, k):
 
 @settings(max_examples=200)
 @given(st.integers(0, 1 << 30), st.sampled_from([0, 0.02, 0.2]), st.sampled_from(["sm90", "sm120"]), st.booleans())
+@example(4004, 0, "sm90", True)  # the side stream's N is one tile from a weight's
 def test_inference_never_excludes_a_generated_shape(seed, dropped, arch, with_model):
     rng = random.Random(seed)
     hidden, width, qkv, side_n = (128 * rng.randint(low, high) for low, high in ((4, 64), (8, 160), (6, 80), (1, 60)))

@@ -11,8 +11,11 @@ from auditor.kernels.operands import Frame, Operands
 __all__ = ["Config", "Operands", "Unsupported", "prepare"]
 
 
-def prepare(operands: Operands, out: torch.Tensor, config: Config) -> Callable[[], None]:
-    """Allocate what the twin needs, and return a call that only launches it. `out` is contiguous [B, M, N]."""
+def prepare(operands: Operands, out: torch.Tensor, config: Config) -> Callable[[], object]:
+    """Allocate what the twin needs, and return a call that only launches it and gives the compiled kernel.
+
+    `out` is contiguous [B, M, N].
+    """
     if operands.quantisation:
         return mmq.prepare(operands, out, config)
     frame = Frame(operands, out, config.swap_ab)

@@ -34,7 +34,7 @@ def _descriptor(matrix: torch.Tensor, block: list[int]) -> TensorDescriptor:
     return TensorDescriptor.from_tensor(matrix, block, gl.NVMMASharedLayout.get_default_for(block, element))
 
 
-def prepare(frame: Frame, config: Config, sms: int) -> Callable[[], None]:
+def prepare(frame: Frame, config: Config, sms: int) -> Callable[[], object]:
     (_, rows, depth), columns = frame.a.shape, frame.b.shape[1]
     tile_r, tile_c, tile_k = config.rows, config.columns, ROW_BYTES // frame.a.element_size()
     row_tiles, column_tiles = triton.cdiv(rows, tile_r), triton.cdiv(columns, tile_c)

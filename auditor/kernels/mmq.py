@@ -76,7 +76,7 @@ def quantise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]
     return (scaled + 0.5 * scaled.sign()).trunc().to(torch.int8), scale, blocks.sum(-1)
 
 
-def prepare(operands: Operands, out: torch.Tensor, config: Config) -> Callable[[], None]:
+def prepare(operands: Operands, out: torch.Tensor, config: Config) -> Callable[[], object]:
     (_, m, k), n = operands.x.shape, operands.w.shape[1]
     if config.tile_n != block_of(config.tile_n) or config.split_k > 1 or config.swap_ab:
         raise Unsupported("the MMQ twin needs a power-of-two tile_n, and has no split-K or swapAB")

@@ -95,7 +95,7 @@ def block_of(tile: int) -> int:
     return max(triton.next_power_of_2(tile), 16)
 
 
-def prepare(frame: Frame, config: Config) -> Callable[[], None]:
+def prepare(frame: Frame, config: Config) -> Callable[[], object]:
     (batch, rows, depth), columns = frame.a.shape, frame.b.shape[1]
     block_r, block_c = block_of(config.rows), block_of(config.columns)
     block_k = max(triton.next_power_of_2(config.tile_k), 32)
@@ -118,11 +118,14 @@ def prepare(frame: Frame, config: Config) -> Callable[[], None]:
     stages = config.stages or min(max(_SHARED_BYTES // stage_bytes, 2), 4)
     elements = frame.result.numel()
 
-    def launch() -> None:
-        gemm_kernel[row_tiles * column_tiles * splits, batch](*arguments, num_warps=warps, num_stages=stages, **FUSED)
+    def launch() -> object:
+        compiled = gemm_kernel[row_tiles * column_tiles * splits, batch](
+            *arguments, num_warps=warps, num_stages=stages, **FUSED
+        )
         if partial is not None:
             reduce_kernel[(triton.cdiv(elements, REDUCE_BLOCK),)](
                 partial, frame.result, elements, splits, REDUCE_BLOCK, **FUSED
             )
+        return compiled
 
     return launch

@@ -16,10 +16,11 @@ import torch
 from auditor import kernels
 from auditor.readers.trace import Gpu
 from auditor.replay import native, timer, twins
-from auditor.replay.choices import TORCH, Choice
+from auditor.replay.choices import AUTO, TORCH, Choice
 from auditor.replay.inputs import make_operands, new_output
 from auditor.replay.problem import Problem
 
+MAX_SPILLS = 32  # registers a thread
 MAX_PLACEMENTS, PLACEMENT_BYTES = 256, 1 << 30
 
 
@@ -49,6 +50,11 @@ class Side:
         self._rows = 0
         self.bound = self._bind(0)
         self.notes = self.bound.notes
+        is_twin = not is_native and (choice.path or choice.name == AUTO)
+        if is_twin and bench.device != "cpu" and getattr(self.bound.launch(), "n_spills", 0) > MAX_SPILLS:
+            self.notes.append(
+                f"The twin of {choice.name} spills registers on this GPU, so its time may be far too high."
+            )
         if is_native and bench.device != "cpu" and not choice.path:
             ran = ", ".join(f"{path.family} {path.label}" for path in native.launched_paths(self.bound.launch))
             self.notes.append(f"The profiler shows that {choice} ran {ran or 'no GEMM kernel that is recognised'}.")

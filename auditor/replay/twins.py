@@ -65,6 +65,7 @@ def unmodelled(path: Path | None) -> list[str]:
     ragged = any(side and side & (side - 1) for side in (path.tile_m, path.tile_n))
     missing = {
         "the custom main-loop schedule (CMS)": path.cms,
+        "ggml's staging in shared memory, so it checks bits but may name the wrong winner": "ggml" in path.family,
         "Stream-K": path.stream_k,
         "narrow loads": path.align is not None and path.align < 8,
         "SIMT arithmetic": path.math == "simt",

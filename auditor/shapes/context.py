@@ -73,8 +73,8 @@ class Streams:
         name = pd.factorize(np.array([each.name for each in trace.signatures], object))[0].astype(np.int32)
         ids = trace.column("correlation")[rows], trace.column("node")[rows]
         feeds = self._feeds[self._signature]
-        # A quantiser with no GEMM after it suggests that the profiler dropped kernels.
-        is_lossy = not self._is([Role.GEMM, *_LEADING])[self._signature[1:][feeds[:-1]]].all()
+        # A quantiser with no GEMM or router after it suggests that the profiler dropped kernels.
+        is_lossy = not self._is([Role.GEMM, Role.ROUTER, *_LEADING])[self._signature[1:][feeds[:-1]]].all()
         self._stretch = stretches(self._lane, name[self._signature], *ids, feeds, is_lossy)
         self._gemm_stretch = self._stretch[self.gemms]
 
@@ -127,14 +127,16 @@ class Streams:
         leading, feeder_row = self._run(_LEADING, -1, _MAX_LEADING)
         trailing, _ = self._run(_TRAILING, 1, _MAX_TRAILING)
         feeds, feeder = self._feeds, self._at(feeder_row)
-        # After two quantisers in a row, either could belong to this GEMM.
-        feeder[~feeds[feeder] | feeds[self._at(feeder_row - 1)]] = -1
+        # After two quantisers in a row, either could belong to this GEMM, and another GEMM may be missing.
+        doubled = feeds[feeder] & feeds[self._at(feeder_row - 1)]
+        feeder[~feeds[feeder] | doubled] = -1
         counts_rows = self._where([code for code, kernel in self._kernels.items() if kernel.rows]) & self._is(LANDMARKS)
         *rows_before, _ = self._nearest(counts_rows, -1)
         *rows_after, after_row = self._nearest(counts_rows & ~self._is([Role.PLAIN_NORM]), 1)
         passed = (Role.FINISH, Role.COMMUNICATION, Role.PLAIN_NORM, Role.FILL)
         consumed = self._run(passed, 1, _MAX_LEADING)[1] == after_row
         *before, _ = self._nearest(self._is(LANDMARKS), -1)
+        before[0][doubled] = -1
         *after, _ = self._nearest(self._is(LANDMARKS), 1)
         forked = self._forked()
         # A graph's M is padded past its step's, and kernels that count rows are better evidence than steps.

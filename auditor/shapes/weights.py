@@ -48,9 +48,17 @@ def from_config(contexts: Sequence[Context], shapes: Sequence[Shape], weights: S
 
     matched, strangers = {}, set()
     for index, (context, shape) in enumerate(zip(contexts, shapes, strict=True)):
-        if not placed.get(index) and all(box.n.high - box.n.low < NARROW_N for box in shape.boxes):
-            matched[index] = shape & _usable(weights, context.kernel.path)
-            if not matched[index]:
+        # Beside layers that were recognised, a GEMM on a branch or a stream of its own may be a stranger with
+        # a similar N. Strangers read the hidden state, so an MLP's output, with a K of its own, is still safe.
+        aside = placed and (context.forked or not (context.before or context.after))
+        candidates = [weight for weight in weights if not aside or weight.place == "mlp-out"]
+        if (
+            not placed.get(index)
+            and (not aside or shape.hull.k.value)
+            and all(box.n.high - box.n.low < NARROW_N for box in shape.boxes)
+        ):
+            matched[index] = shape & _usable(candidates, context.kernel.path)
+            if not shape & _usable(weights, context.kernel.path):
                 strangers |= {box._replace(m=Bounds()) for box in shape.boxes}
     narrowed = []
     for index, shape in enumerate(shapes):
