@@ -41,9 +41,10 @@ def test_one_kernel_name_can_be_two_paths():
 
 def test_aiter_shapes_rank_as_the_truth_does():
     old, new = (pd.read_csv(SAMPLES / f"truth/aiter-{name}.csv.xz") for name in ("before", "after"))
-    truth = (new["duration_ns"] - old["duration_ns"]).groupby([old[axis] for axis in "mnk"]).sum().sort_values()
+    truth = (new["duration_ns"] - old["duration_ns"]).groupby([old[axis] for axis in "mnk"]).sum()
+    truth = truth.abs().sort_values(ascending=False)
     shapes = auditor.diff(sample("aiter-before"), sample("aiter-after")).shapes
-    for (m, n, k), row in zip(truth.index[:7], shapes.itertuples(), strict=False):
+    for (m, n, k), row in zip(truth.index[:14], shapes.itertuples(), strict=False):
         assert row.m_min <= m <= row.m_max and row.n_min <= n <= row.n_max and row.k_min <= k <= row.k_max
 
 

@@ -96,7 +96,7 @@ def sizes(option: str, texts: Iterable[str] | None, form: str) -> list[Any]:
 
 
 def reading(context: Context) -> dict[str, Any]:
-    """The command's options that say how to read traces, as the Python interface takes them."""
+    """The command's options for reading traces, as the Python interface takes them. They go by parameter name."""
     given = context.params
     if given.get("no_rules") and given["rules"]:
         raise InputError("--rules and --no-rules exclude each other")

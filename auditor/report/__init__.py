@@ -57,19 +57,16 @@ def _frame(result: Result) -> pd.DataFrame:
 def _page(result: Audit | Diff | Evidence) -> str:
     from auditor.report import charts, page
 
-    blocks = _blocks(result, True)
     match result:
         case Audit():
-            title = f"GEMM audit. {audit.verdict(result)}"
-            figures = [
-                *charts.audit_charts(result),
-                *(charts.replay_charts(result.evidence) if result.evidence else ()),
-            ]
+            title, figures = f"GEMM audit. {audit.verdict(result)}", list(charts.audit_charts(result))
+            figures += charts.replay_charts(result.evidence) if result.evidence else ()
+            sections_above = 2 if result.violated else 1  # coverage, and the first finding
         case Diff():
-            title, figures = "GEMM post-mortem", list(charts.diff_charts(result))
+            title, figures, sections_above = "GEMM post-mortem", list(charts.diff_charts(result)), 0
         case Evidence():
-            title, figures = "GEMM replay", list(charts.replay_charts(result))
-    # The charts follow the opening section, and in an audit the first finding too.
+            title, figures, sections_above = "GEMM replay", list(charts.replay_charts(result)), 0
+    blocks = _blocks(result, True)
     headings = [index for index, block in enumerate(blocks) if isinstance(block, Heading)]
-    at = [*headings, *[len(blocks)] * 3][0 if isinstance(result, Diff) else 1 + bool(getattr(result, "violated", None))]
+    at = next(iter(headings[sections_above:]), len(blocks))
     return page.page(title, [*blocks[:at], *figures, *blocks[at:]])
