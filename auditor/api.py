@@ -119,24 +119,18 @@ def audit(traces: Files, rules: Files | None = None, *, tables: Files | None = N
     judgement = judge(policies, Peers(groups, {rank.rank: rank.kernel_ns for rank in ranks}), _paths(tables))
     suspects, small = find_suspects(groups, judgement.explained, sum(rank.kernel_ns for rank in ranks))
     result = Audit(runs, [policy.file.name for policy in policies], judgement, suspects, small, failures, remarks)
-    result.has_weights, result.command = (
-        bool(reading.get("model") or reading.get("weights")),
-        _command(traces, rules, _paths(tables), reading),
-    )
+    result.has_weights = bool(reading.get("model") or reading.get("weights"))
+    result.command = _command(traces, rules, _paths(tables), reading)
     return result
 
 
 def _command(traces: list[Path], rules: list[Path] | None, tables: list[Path], reading: dict[str, Any]) -> str:
     """The command line that reads the same traces in the same way."""
-    options = [("--rules", each) for each in rules or ()] + [
-        ("--capture", each) for each in _paths(reading.get("captures"))
-    ]
-    options += [("--tables", each) for each in tables]
-    given = [
-        (f"--{name}", reading[name]) for name in ("model", "tp", "arch", "log") if reading.get(name) not in (None, 1)
-    ]
-    weights = [("--weight", f"{n}x{k}") for n, k in reading.get("weights", ())]
-    words = [str(word) for pair in (*options, *given, *weights) for word in pair] + ["--no-rules"] * (rules == [])
+    options: dict[str, Sequence] = {"rules": rules or (), "capture": _paths(reading.get("captures")), "tables": tables}
+    options |= {name: [reading[name]] for name in ("model", "tp", "arch", "log") if reading.get(name) not in (None, 1)}
+    options["weight"] = [f"{n}x{k}" for n, k in reading.get("weights", ())]
+    words = [word for name, values in options.items() for value in values for word in (f"--{name}", str(value))]
+    words += ["--no-rules"] * (rules == [])
     files = [f"./{each}" if str(each)[0] == "-" else str(each) for each in traces]
     return printable(shlex.join(["audit", *files, *words]))
 
@@ -180,7 +174,7 @@ def replay_findings(
 ) -> replay.Evidence:
     """Time an audit's findings on both paths, or the one finding or suspect named by `only`."""
     plan = replay.from_result(result.to_dict(), "the audit", only)
-    return replay.run(plan, device, engine, Path(vllm_library) if vllm_library else None, progress)
+    return replay.run(plan, device, engine, vllm_library, progress)
 
 
 def list_rules(rules: Files | None = None) -> pd.DataFrame:

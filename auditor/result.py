@@ -74,6 +74,9 @@ class Audit:
     def disagreements(self) -> dict[Rank, tuple[set[Path], set[Path]]]:
         return disagreements(self.all_groups)
 
+    def flagged_launches(self, rank: RankRun) -> int:
+        return sum(group.launches for group in rank.groups if group in self.violated)
+
     def replay_command(self, suspect: Suspect) -> str:
         return f"{self.command} --replay --only {suspect.rule}"
 
@@ -82,7 +85,7 @@ class Audit:
         groups, judged = self.all_groups, self.judgement.judged
 
         def time_ns(members: Any) -> int:
-            return sum(group.time_ns + group.helper_ns for group in members)
+            return sum(group.total_ns for group in members)
 
         return Coverage(
             sum(rank.kernel_launches for rank in self.ranks),
@@ -211,7 +214,7 @@ class Audit:
                 {"file": each.rank.file, "process": each.rank.process, "device": each.rank.device}
                 | {"gpu": each.rank.gpu.name, "arch": each.rank.gpu.arch}
                 | {"kernel_launches": each.kernel_launches, "kernel_ns": each.kernel_ns}
-                | {"flagged_launches": sum(group.launches for group in each.groups if group in self.violated)}
+                | {"flagged_launches": self.flagged_launches(each)}
                 | {"disagrees": each.rank in self.disagreements}
                 for each in self.ranks
             ],

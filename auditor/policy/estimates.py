@@ -25,7 +25,7 @@ class Curve:
         totals: dict[float, list[float]] = defaultdict(lambda: [0, 0])
         for group in groups:
             if (m := nominal_m(group)) and group.mean_ns:
-                totals[m][0] += group.time_ns + group.helper_ns
+                totals[m][0] += group.total_ns
                 totals[m][1] += group.launches
         self.sizes = np.array(sorted(totals))
         self._times_ns = np.array([totals[m][0] / totals[m][1] for m in self.sizes])

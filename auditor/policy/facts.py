@@ -51,7 +51,7 @@ class Peers:
     def path_ns(self) -> Counter:
         total: Counter = Counter()
         for group in self.groups:
-            total[group.rank, group.path] += group.time_ns + group.helper_ns
+            total[group.rank, group.path] += group.total_ns
         return total
 
     def _by(self, key: Callable[[Group], tuple]) -> dict[Group, list[Group]]:

@@ -78,14 +78,14 @@ def odd_ranks(groups: Sequence[Group]) -> Iterator[tuple[Sign, Flagged]]:
         counts = [sum((Counter({group.path: group.launches}) for group in own), Counter()) for own in cohort]
         common = {path for path in counts[0] if all(count[path] == counts[0][path] for count in counts)}
         disputed = [[group for group in own if group.path not in common] for own in cohort]
-        times_ns = [sum(group.time_ns + group.helper_ns for group in own) for own in disputed]
+        times_ns = [sum(group.total_ns for group in own) for own in disputed]
         best = disputed[times_ns.index(min(times_ns))]
         for own, time_ns in zip(disputed, times_ns, strict=True):
             for group in own if time_ns > DISAGREEMENT * min(times_ns) else ():
                 rivals = [other for other in best if other.path.dtype == group.path.dtype and other.shape & group.shape]
                 if rivals and all(other.path != group.path for other in best):
                     reason = "Other ranks ran as many GEMMs on other paths, in less time."
-                    saved_ns = round((group.time_ns + group.helper_ns) * (1 - min(times_ns) / time_ns))
+                    saved_ns = round(group.total_ns * (1 - min(times_ns) / time_ns))
                     sign = Sign("ranks-disagree", reason, "true", f"path != {group.path.label!r}")
                     yield sign, Flagged(group, max(rivals, key=lambda other: other.time_ns).path, saved_ns)
 

@@ -51,7 +51,7 @@ def find_suspects(groups: Sequence[Group], explained: Collection[Group], kernel_
         reason = "" if sign.rule in ("cliff", "one-shape-two-paths") else sign.reason
         found[sign.rule, group.path.family, reason].append((sign, flagged))
 
-    total_ns = sum(group.time_ns + group.helper_ns for group in groups)
+    total_ns = sum(group.total_ns for group in groups)
     suspects = [_suspect(members) for members in found.values()]
     shown = [
         suspect

@@ -89,7 +89,7 @@ def run(
     plan: Plan,
     device: str = "cuda",
     engine: str = "auto",
-    vllm_library: str | File | None = None,
+    vllm_library: str | os.PathLike[str] | None = None,
     progress: Callable[[str], object] = lambda message: None,
 ) -> Evidence:
     """`engine` is auto (native where both paths are within reach), twin or native."""

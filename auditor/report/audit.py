@@ -8,13 +8,12 @@ from pathlib import Path as File
 from auditor.families.kernel import UNRECOGNISED
 from auditor.policy.findings import Finding
 from auditor.policy.judge import UNDECIDED, WAIVED
-from auditor.report.blocks import Block, Code, Heading, Paragraph, Table, first_items
+from auditor.report.blocks import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS, Block, Code, Heading, Paragraph, Table, first_items
 from auditor.report.folding import fold, size_cells
 from auditor.report.words import count, duration, figure, path_name, rough, share
 from auditor.result import Audit
 
-BRIEF_ROWS, BRIEF_ITEMS, BRIEF_SUSPECTS = 6, 5, 2
-MAX_ROWS = 5000
+BRIEF_SUSPECTS = 2
 MAX_QUOTED_CONDITION = 30
 
 
@@ -24,15 +23,13 @@ def blocks(audit: Audit, full: bool) -> Iterator[Block]:
     for finding in audit.judgement.findings:
         yield Heading(f"{finding.severity.upper()} {finding.rule} ({finding.policy})")
         yield Paragraph(headline(finding, audit.coverage.kernel_ns))
-        reasons = [finding.reason, *finding.evidence] * full
-        yield from first_items(
-            [text for text in (*reasons, finding.advice or finding.reason * (not full)) if text], MAX_ROWS
-        )
+        texts = [finding.reason, *finding.evidence, finding.advice] if full else [finding.advice or finding.reason]
+        yield from first_items([text for text in texts if text], MAX_ROWS)
     yield from _open_verdicts(audit, limit)
     yield from _tables(audit, MAX_ROWS if full else 2 * BRIEF_ITEMS)
     yield from _ranks(audit, limit)
-    yield from _suspects(audit, MAX_ROWS if full else BRIEF_SUSPECTS)
-    yield from _gemms(audit, MAX_ROWS if full else BRIEF_ROWS)
+    yield from _suspects(audit, full)
+    yield from _gemms(audit, full)
     yield Heading(verdict(audit))
 
 
@@ -121,8 +118,8 @@ def _ranks(audit: Audit, limit: int) -> Iterator[Block]:
     )
     rows = []
     for run in audit.ranks:
-        flagged = sum(group.launches for group in run.groups if group in audit.violated)
-        time_ns = sum(group.time_ns + group.helper_ns for group in run.groups)
+        flagged = audit.flagged_launches(run)
+        time_ns = sum(group.total_ns for group in run.groups)
         rows.append((run.rank in odd, flagged, time_ns, sum(group.launches for group in run.groups), run.rank))
     rows.sort(key=lambda row: row[:3], reverse=True)
     cells = [[str(rank), f"{launches:,}", f"{flagged:,}", figure(ns / 1e6)] for _, flagged, ns, launches, rank in rows]
@@ -135,27 +132,25 @@ def _ranks(audit: Audit, limit: int) -> Iterator[Block]:
     yield from first_items(differences, limit)
 
 
-def _suspects(audit: Audit, limit: int) -> Iterator[Block]:
+def _suspects(audit: Audit, full: bool) -> Iterator[Block]:
+    limit = MAX_ROWS if full else BRIEF_SUSPECTS
     for suspect in audit.suspicions[:limit]:
         yield Heading(f"SUSPECT {suspect.rule}")
         yield Paragraph(f"{headline(suspect, audit.coverage.kernel_ns)} {suspect.reason}")
-        if limit == MAX_ROWS:
+        if full:
             yield from (Code(suspect.as_rule), Code(audit.replay_command(suspect)))
         elif suspect is audit.suspicions[0] and not audit.judgement.findings:
             yield Code(f"{suspect.as_rule}# To time it, add: --replay --only {suspect.rule}")
     left = [f"{len(audit.suspicions) - limit} more (--all)"] * (len(audit.suspicions) > limit)
-    left += [f"{audit.small_suspects} too small to matter"] * bool(
-        audit.small_suspects and audit.suspicions and limit == MAX_ROWS
-    )
+    left += [f"{audit.small_suspects} too small to matter"] * bool(audit.small_suspects and audit.suspicions and full)
     if left:
         yield Paragraph(f"Other suspects: {' and '.join(left)}.")
 
 
-def _gemms(audit: Audit, limit: int) -> Iterator[Block]:
+def _gemms(audit: Audit, full: bool) -> Iterator[Block]:
+    limit = MAX_ROWS if full else BRIEF_ROWS
     folded = fold(audit.all_groups, lambda group: group, lambda group: (group.path, group in audit.violated))
-    timed = sorted(
-        ((sum(g.time_ns + g.helper_ns for g in groups), groups) for groups in folded), key=lambda row: -row[0]
-    )
+    timed = sorted(((sum(g.total_ns for g in groups), groups) for groups in folded), key=lambda row: -row[0])
     rows = []
     for time_ns, groups in timed[:limit]:
         first = groups[0]
@@ -170,5 +165,5 @@ def _gemms(audit: Audit, limit: int) -> Iterator[Block]:
             "GEMMs by shape and path (observed, with helper kernels" + "; ! is flagged" * bool(audit.violated) + ")"
         )
         rest = f"and {count(len(timed) - limit, 'more row')}, {duration(sum(ns for ns, _ in timed[limit:]))}"
-        more = (rest + (" (--format csv)" if limit == MAX_ROWS else " (--all)")) * (len(timed) > limit)
+        more = (rest + (" (--format csv)" if full else " (--all)")) * (len(timed) > limit)
         yield Table(["path", "type", "M", "N", "K", "launches", "ms"], rows, "llrrrrr", more)

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+BRIEF_ROWS, BRIEF_ITEMS = 6, 5  # on one screen
+MAX_ROWS = 5000
+
 
 @dataclass(frozen=True)
 class Heading:

@@ -38,7 +38,7 @@ def _chart(title: str, traces: list[Any], **layout: Any) -> Chart:
 def audit_charts(audit: Audit) -> Iterator[Chart]:
     path_ns: Counter = Counter()
     for group in audit.all_groups:
-        path_ns[path_name(group.path)] += group.time_ns + group.helper_ns
+        path_ns[path_name(group.path)] += group.total_ns
     colours = {name: colour for (name, _), colour in zip(path_ns.most_common(), COLOURS, strict=False)}
     sized = [group for group in audit.all_groups if nominal_m(group) and group.mean_ns]
     by_path: dict[str, list[Group]] = {name: [] for name in (*colours, OTHER)}

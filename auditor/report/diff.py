@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.postmortem.diff import CAUSES, Diff
-from auditor.report.audit import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS
-from auditor.report.blocks import Block, Heading, Paragraph, Table, first_items
+from auditor.report.blocks import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS, Block, Heading, Paragraph, Table, first_items
 from auditor.report.folding import fold, size_cells
 from auditor.report.words import count, duration, figure, path_name, share
 

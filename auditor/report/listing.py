@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from auditor.report.audit import MAX_ROWS
-from auditor.report.blocks import Block, Table
+from auditor.report.blocks import MAX_ROWS, Block, Table
 
 
 def blocks(frame: pd.DataFrame) -> Iterator[Block]:

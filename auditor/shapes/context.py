@@ -162,19 +162,19 @@ class Streams:
             launch = self._trace.signatures[own[row]]
             contexts.append(
                 Context(
-                    *(
-                        launch,
-                        kernel,
-                        leads,
-                        trails,
-                        quantiser,
-                        near[0],
-                        near[1],
-                        bool(consumed[row]),
-                        near[2],
-                        near[3],
-                    ),
-                    *(bool(forked[row]), call, int(step_tokens[row])),
+                    launch,
+                    kernel,
+                    leads,
+                    trails,
+                    quantiser,
+                    rows_before=near[0],
+                    rows_after=near[1],
+                    consumed=bool(consumed[row]),
+                    before=near[2],
+                    after=near[3],
+                    forked=bool(forked[row]),
+                    call=call,
+                    step_tokens=int(step_tokens[row]),
                 )
             )
         return codes, contexts

@@ -37,9 +37,13 @@ class Group:
     helper_ns: int = 0
 
     @property
+    def total_ns(self) -> int:
+        return self.time_ns + self.helper_ns
+
+    @property
     def mean_ns(self) -> float:
         """One launch, with its helpers."""
-        return (self.time_ns + self.helper_ns) / self.launches
+        return self.total_ns / self.launches
 
     @property
     def element_bytes(self) -> float | None:

@@ -32,7 +32,7 @@ class Untuned:
 
     @property
     def time_ns(self) -> int:
-        return sum(group.time_ns + group.helper_ns for group in self.groups)
+        return sum(group.total_ns for group in self.groups)
 
 
 def table_files(places: Iterable[File]) -> list[File]:
