@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 from conftest import SAMPLES
+from test_readers import ROCPROF
 
 from auditor.readers.nsys import KERNELS
 
@@ -148,3 +149,9 @@ def test_limits_refuse_under_a_memory_cap(trace, tmp_path, option, content):
         text=True,
     )
     assert done.returncode == 2 and "limit" in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
+
+
+def test_a_damaged_csv_row_gets_one_line(tmp_path):
+    (path := tmp_path / "x.csv").write_bytes(ROCPROF.encode() + b"\xff,1\n")
+    done = subprocess.run([sys.executable, "-m", "auditor", path], capture_output=True, text=True)
+    assert done.returncode == 2 and "Traceback" not in done.stderr and "damaged" in done.stderr.splitlines()[-1]

@@ -40,13 +40,19 @@ def _app() -> typer.Typer:
     )
 
 
+def _report_unraisable(error: "sys.UnraisableHookArgs") -> None:
+    """For a damaged CSV row that is not UTF-8, Arrow reports this and then raises an error of its own."""
+    if error.exc_type is not UnicodeDecodeError:
+        sys.__unraisablehook__(error)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
         # Collecting garbage among the libraries' objects, as they load and at exit, is a fifth of a short run.
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
-        sys.unraisablehook = lambda error: None  # Arrow prints a traceback for a damaged row, then raises as well
+        sys.unraisablehook = _report_unraisable
     first, app = "".join(arguments[:1]), _app()
     if first in (*_COMMANDS, "rules"):
         for name, command in _COMMANDS.items():
