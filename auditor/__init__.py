@@ -1,11 +1,18 @@
 """Finds GEMM shapes that a GPU library sent to the wrong kernel. See docs/python.md."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from auditor.errors import InputError
 
 if TYPE_CHECKING:
-    from auditor.api import audit, check_options, diff, launches, list_rules, render, replay_findings, scrub
+    from auditor.api.auditing import audit, launches
+    from auditor.api.diffing import diff
+    from auditor.api.reading import check_options
+    from auditor.api.replaying import replay_findings
+    from auditor.api.rules import list_rules
+    from auditor.api.sharing import scrub
+    from auditor.report import render
 
 __all__ = [
     "InputError",
@@ -18,6 +25,17 @@ __all__ = [
     "replay_findings",
     "scrub",
 ]
+_MODULES = {
+    "audit": "api.auditing",
+    "check_options": "api.reading",
+    "diff": "api.diffing",
+    "launches": "api.auditing",
+    "list_rules": "api.rules",
+    "race": "api.replaying",
+    "render": "report",
+    "replay_findings": "api.replaying",
+    "scrub": "api.sharing",
+}
 
 
 def version() -> str:
@@ -27,9 +45,7 @@ def version() -> str:
 
 
 def __getattr__(name: str) -> Any:
-    """pandas loads on first use, which keeps `audit --help` quick."""
-    if name not in __all__:
+    """Each function loads on first use, which keeps `audit --help` quick."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'auditor' has no attribute {name!r}")
-    from auditor import api
-
-    return getattr(api, name)
+    return getattr(importlib.import_module(f"auditor.{_MODULES[name]}"), name)

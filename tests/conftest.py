@@ -11,6 +11,7 @@ from auditor.cli import main
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "traces"
+FAULTS = ROOT / "tests/faults"
 SHARED = ROOT.parent / "shared"
 DEVICE = "cuda" if shutil.which("nvidia-smi") and os.environ.get("TRITON_INTERPRET") != "1" else "cpu"
 if DEVICE == "cpu":
@@ -55,3 +56,8 @@ def cli(capfd, monkeypatch):
 
 def h100(name):
     return SHARED / "traces/h100" / (name if "." in name else f"{name}.sqlite.xz")
+
+
+def capture(name):
+    """A capture of the real vLLM engine. Its config and truth lie beside it."""
+    return SAMPLES / f"vllm/{name}.sqlite.xz"

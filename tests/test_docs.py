@@ -7,7 +7,7 @@ import pytest
 from conftest import DEVICE, ROOT, SAMPLES
 
 import auditor
-from auditor.families import FAMILIES
+from auditor.libraries import FAMILIES
 from auditor.policy.facts import vocabulary
 
 PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

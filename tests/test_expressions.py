@@ -8,7 +8,7 @@ from fractions import Fraction
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from auditor.bounds import Bounds
+from auditor.model.bounds import Bounds
 from auditor.policy.expressions import ExpressionError, parse
 from auditor.policy.facts import vocabulary
 

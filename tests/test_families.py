@@ -9,9 +9,10 @@ from construct import SAMPLES, tensile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from auditor.families import decode
-from auditor.families.kernel import Role
-from auditor.readers.trace import Gpu, Signature
+from auditor.frameworks import decode
+from auditor.model.gpu import Gpu
+from auditor.model.kernel import Role
+from auditor.model.signature import Signature
 
 NAMES = [
     *sorted({launch.name for launches, _ in SAMPLES.values() for launch in launches}),

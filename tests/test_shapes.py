@@ -13,10 +13,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import auditor
-from auditor.bounds import cdiv
+from auditor.model.bounds import cdiv
+from auditor.model.weight import Weight
 from auditor.readers import read_trace
-from auditor.run import Options, reduce_trace
-from auditor.shapes.model import Weight, read_model
+from auditor.shapes.models import read_model
+from auditor.shapes.run import Options, reduce_trace
 
 CONFIG = SAMPLES / "vllm.config.json"
 OWN = [path.name.split(".")[0] for path in sorted((SAMPLES / "truth").iterdir())]
@@ -173,7 +174,7 @@ def test_inference_never_excludes_a_generated_shape(seed, dropped, arch, with_mo
 )  # fmt: skip
 def test_model_layouts(tmp_path, config, tp, expected):
     (path := tmp_path / "config.json").write_text(json.dumps(config))
-    assert {weight[:2] for weight in read_model(path, tp)} == expected
+    assert {(weight.n, weight.k) for weight in read_model(path, tp)} == expected
 
 
 def test_gguf_as_the_model(tmp_path):

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from auditor.bounds import cdiv
 from auditor.capture.scrub import write_trace
+from auditor.model.bounds import cdiv
+from auditor.model.gpu import Gpu
 from auditor.readers.ranges import set_ranges
-from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, RANGE_COLUMNS, Gpu, TraceBuilder, frame
+from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, RANGE_COLUMNS, TraceBuilder, frame
 
 GAP_NS = 1000
 

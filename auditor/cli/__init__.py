@@ -3,11 +3,11 @@
 import atexit
 import gc
 import sys
-from collections.abc import Callable
+from typing import Any
 
 import typer
 
-from auditor.cli import auditing, capturing, replaying, rules
+from auditor.cli import auditing, capturing, diffing, replaying, rules
 from auditor.cli.console import say
 from auditor.errors import InputError
 
@@ -24,13 +24,8 @@ Other commands, each with its own --help:
 Exit status: 0 passed, 1 an error-level rule is violated,
 2 bad input or usage, 3 inconclusive.
 """
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "launches": auditing.launches,
-    "diff": auditing.diff,
-    "replay": replaying.replay,
-    "record": capturing.record,
-    "scrub": capturing.scrub,
-}
+_ALL: list[Any] = [*auditing.COMMANDS, *diffing.COMMANDS, *replaying.COMMANDS, *capturing.COMMANDS]
+_COMMANDS = {command.__name__: command for command in _ALL}
 
 
 def _app() -> typer.Typer:

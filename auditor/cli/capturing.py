@@ -70,3 +70,6 @@ def scrub(
     with progress() as step:
         step(f"Scrubbing {trace.name}")
         auditor.scrub(trace, copy, captures)
+
+
+COMMANDS = [record, scrub]

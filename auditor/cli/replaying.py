@@ -82,3 +82,6 @@ def replay(
         evidence = replay.run(plan, device, engine, vllm_library, step)
     write(auditor.render(evidence, chosen), output)
     raise Exit(evidence.exit_status)
+
+
+COMMANDS = [replay]

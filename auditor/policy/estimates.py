@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from auditor.shapes.groups import Group
+from auditor.model.group import Group
 
 MAX_REACH = 8  # how many times larger or smaller than any comparable launch a launch may be
 FLOPS_PER_BYTE = 300  # where current GPUs turn from memory-bound to compute-bound, for 16-bit operands

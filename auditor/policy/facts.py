@@ -7,18 +7,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from auditor.bounds import Bounds, Box
-from auditor.families import DTYPES, FAMILIES
-from auditor.families.kernel import Path
+from auditor.libraries import FAMILIES, NUMBER_TYPES
+from auditor.model.bounds import Bounds, Box
+from auditor.model.group import Group, Rank
+from auditor.model.path import Path
 from auditor.policy.expressions import NUMBER, TEXT, TRUTH, Expression, Vocabulary
 from auditor.policy.intervals import Interval, Truth, unanimous
 from auditor.policy.tables import Tables
-from auditor.shapes.groups import Group, Rank
 
 TABLE_FACTS = frozenset(["in_table", "matches_table", "past_last_bucket"])
 _KINDS: dict[Any, str] = {int | None: NUMBER, bool | None: TRUTH}
 _TYPES = {
-    **{field.name: _KINDS.get(field.type, TEXT) for field in dataclasses.fields(Path) if field.name != "label"},
+    **{
+        field.name: _KINDS.get(field.type, TEXT)
+        for field in dataclasses.fields(Path)
+        if field.name not in ("label", "shared_bytes")
+    },
     **dict.fromkeys(("m", "n", "k", "batch", "element_bytes", "workgroups", "threads", "sms", "helpers"), NUMBER),
     **dict.fromkeys(("duration_us", "helper_us", "tflops", "gb_per_s", "time_share", "slowdown"), NUMBER),
     **dict.fromkeys(("paths_for_shape", "paths_for_weight"), NUMBER),
@@ -28,7 +32,7 @@ _TYPES = {
 
 
 def vocabulary(own_families: Iterable[str] = ()) -> Vocabulary:
-    dtypes = [dtype.lower() for dtype in DTYPES]
+    dtypes = [dtype.lower() for dtype in NUMBER_TYPES]
     choices = {
         "family": [*FAMILIES, *(family.lower() for family in own_families)],
         "dtype": dtypes,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from auditor.families.kernel import Path
-from auditor.shapes.groups import Group
+from auditor.model.group import Group
+from auditor.model.path import Path
 
 
 @dataclass

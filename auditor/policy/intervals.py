@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from auditor.bounds import Bounds
+from auditor.model.bounds import Bounds
 
 Truth = bool | None
 _EXACT = 2.0**53  # floats hold every integer below this

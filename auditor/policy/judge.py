@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path as File
 
-from auditor.families.kernel import Path
+from auditor.model.group import Group
+from auditor.model.path import Path
 from auditor.policy import intervals as iv
 from auditor.policy.estimates import Comparables
 from auditor.policy.expressions import Lookup
@@ -13,7 +14,6 @@ from auditor.policy.facts import TABLE_FACTS, Facts, Peers
 from auditor.policy.findings import Finding, Flagged, ranked
 from auditor.policy.loading import Policy, Rule
 from auditor.policy.tables import Tables, Untuned
-from auditor.shapes.groups import Group
 
 HOLDS, VIOLATED, UNDECIDED, WAIVED = "holds", "violated", "undecided", "waived"
 

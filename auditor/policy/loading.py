@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from auditor.errors import InputError, suggest
-from auditor.families import NamedKernel
-from auditor.families.kernel import Path
+from auditor.frameworks import NamedKernel
+from auditor.model.gpu import Gpu, parse_arch
+from auditor.model.kernel import gemm
+from auditor.model.path import Path
 from auditor.policy import facts, schema
 from auditor.policy.expressions import Expression, ExpressionError, parse
 from auditor.policy.source import Place, Source
-from auditor.readers.trace import Gpu, parse_arch
 
 SHIPPED = File(__file__).parent.parent / "rules"
 TABLES_POLICY = "tuning-tables.yaml"
@@ -105,7 +106,7 @@ class _Builder:
         kernels = []
         for index, kernel in enumerate(document.kernels):
             fields: dict[str, Any] = {"family": "custom"} | self._path_fields(("kernels", index), kernel)
-            kernels.append((fields.pop("match"), Path(label=fields.pop("path"), **fields)))
+            kernels.append((fields.pop("match"), gemm(Path(label=fields.pop("path"), **fields))))
         return Policy(
             file,
             document.name or file.stem,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from auditor.families.kernel import Path
+from auditor.model.path import Path
 
 VERSION = 1
 Names = str | list[str]
@@ -30,7 +30,7 @@ class Scope(_Strict):
 _PATH_FIELDS: list[Any] = [
     (field.name, (_Size if field.type == int | None else field.type) | None, None)  # type: ignore[operator]
     for field in dataclasses.fields(Path)
-    if field.name != "label"
+    if field.name not in ("label", "shared_bytes")
 ]
 PathFields: Any = msgspec.defstruct("PathFields", _PATH_FIELDS, bases=(_Strict,))
 NamedKernel: Any = msgspec.defstruct(

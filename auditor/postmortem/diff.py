@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from auditor.model.group import Group, bounds_fields
 from auditor.policy.estimates import nominal_m
 from auditor.postmortem.pairing import Pair, by_order, by_shape
-from auditor.run import RankRun, Run
-from auditor.shapes.groups import Group, bounds_fields
+from auditor.shapes.reduced import RankRun, Run
 
 SCHEMA = 1
 SAME_LENGTH = 0.02

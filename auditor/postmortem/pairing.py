@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from auditor.bounds import Bounds, Shape
 from auditor.columns import distinct
+from auditor.model.bounds import Bounds, Shape
+from auditor.model.group import Group
 from auditor.policy.estimates import MAX_REACH, Curve, nominal_m
-from auditor.run import RankRun
-from auditor.shapes.groups import Group
+from auditor.shapes.reduced import RankRun
 
 MAX_PADDING = 128
 CHANCE = 0.01  # below this, a path's absence from the other run is no accident

@@ -12,9 +12,11 @@ from msgspec import Raw, Struct, field
 
 from auditor.columns import Column
 from auditor.errors import InputError
+from auditor.model.gpu import Gpu
+from auditor.model.signature import UNKNOWN, Dim3
 from auditor.readers.documents import decode_json
 from auditor.readers.ranges import set_ranges
-from auditor.readers.trace import BLOCK, GRID, IN_GRAPH, UNKNOWN, Dim3, Gpu, Trace, TraceBuilder, frame
+from auditor.readers.trace import BLOCK, GRID, IN_GRAPH, Trace, TraceBuilder, frame
 
 MAX_BLOCK_THREADS = 1024
 _KINDS = {"kernel": "kernel", "Kernel": "kernel", "cpu_op": "op", "Operator": "op", "user_annotation": "range"}

@@ -8,9 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from auditor.errors import InputError
+from auditor.model.gpu import Gpu, parse_arch
 from auditor.readers.ranges import set_ranges
 from auditor.readers.sqlite import Database
-from auditor.readers.trace import NODE_COLUMNS, Gpu, Trace, TraceBuilder, frame, parse_arch
+from auditor.readers.trace import NODE_COLUMNS, Trace, TraceBuilder, frame
 
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"

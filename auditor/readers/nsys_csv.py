@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from auditor.errors import InputError
+from auditor.model.gpu import Gpu
 from auditor.readers import tables
-from auditor.readers.trace import BLOCK, GRID, Gpu, Trace, TraceBuilder
+from auditor.readers.trace import BLOCK, GRID, Trace, TraceBuilder
 
 
 def matches(header: tables.Header) -> bool:

@@ -2,9 +2,10 @@
 
 import pandas as pd
 
+from auditor.model.gpu import Gpu
 from auditor.readers.ranges import set_ranges
 from auditor.readers.sqlite import Database, quote
-from auditor.readers.trace import BLOCK, GRID, Gpu, Trace, TraceBuilder
+from auditor.readers.trace import BLOCK, GRID, Trace, TraceBuilder
 
 DISPATCHES = "rocpd_kernel_dispatch"
 

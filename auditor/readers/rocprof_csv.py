@@ -9,11 +9,12 @@ import pandas as pd
 
 from auditor.columns import distinct
 from auditor.errors import InputError
+from auditor.model.gpu import Gpu
 from auditor.readers import tables
 from auditor.readers.files import COMPRESSED_SUFFIXES, head_text, unpacked
 from auditor.readers.ranges import set_ranges
 from auditor.readers.rocprof_v1 import add_sysinfo
-from auditor.readers.trace import BLOCK, GRID, Gpu, Trace, TraceBuilder
+from auditor.readers.trace import BLOCK, GRID, Trace, TraceBuilder
 
 _SPELLINGS = {
     "start_ns": ("start_timestamp", "beginns"),

@@ -5,9 +5,10 @@ from pathlib import Path
 import pandas as pd
 from msgspec import Struct, field
 
+from auditor.model.gpu import Gpu
 from auditor.readers.documents import decode_json
 from auditor.readers.ranges import set_ranges
-from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, RANGE_COLUMNS, Gpu, Trace, TraceBuilder, frame
+from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, RANGE_COLUMNS, Trace, TraceBuilder, frame
 
 ROOT_KEY = "rocprofiler-sdk-tool"
 

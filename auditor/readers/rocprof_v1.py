@@ -9,9 +9,10 @@ import msgspec
 import pandas as pd
 
 from auditor.errors import InputError
+from auditor.model.gpu import Gpu
 from auditor.readers.documents import decode_json
 from auditor.readers.sqlite import Database
-from auditor.readers.trace import BLOCK, GRID, Gpu, Trace, TraceBuilder, frame
+from auditor.readers.trace import BLOCK, GRID, Trace, TraceBuilder, frame
 
 Record = dict[str, Any]
 _NOT_KERNELS = re.compile(r"Copy[A-Z]\w*|FillBuffer|Marker|<barrier packet>")

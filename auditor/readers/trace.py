@@ -1,6 +1,5 @@
 """What every reader returns. Times are nanoseconds on the file's own clock; grids count workgroups."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,57 +10,13 @@ import pandas as pd
 
 from auditor.columns import Column, distinct
 from auditor.errors import InputError
+from auditor.model.gpu import Gpu
+from auditor.model.signature import Signature
 
-Dim3 = tuple[int, int, int]
-UNKNOWN: Dim3 = (0, 0, 0)
 IN_GRAPH = -1  # the `node` of a kernel that a graph replayed, when the file has no id for the node
 CALL_COLUMNS = ["process", "correlation", "thread", "time_ns"]
 NODE_COLUMNS = ["process", "node", "thread", "time_ns"]
 RANGE_COLUMNS = ["thread", "start_ns", "end_ns", "text"]
-
-
-def parse_arch(text: str) -> str:
-    """`SM120`, `sm_120a` and `gfx950:sramecc+` as `sm120` and `gfx950`; empty if it is no architecture."""
-    match = re.fullmatch(r"(sm)[_-]?(\d{2,3})[af]?|(gfx\d{2,3}[\da-fx])(:.*)?", text.strip().lower())
-    return (match[3] or match[1] + match[2]) if match else ""
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str = ""
-    arch: str = ""
-    sms: int = 0
-    warp_size: int = 0
-
-    @classmethod
-    def of(cls, name: str, arch: str, sms: int = 0) -> "Gpu":
-        arch = parse_arch(arch)
-        return cls(
-            name, arch, max(int(sms), 0), 64 if arch.startswith("gfx9") else 32 if arch or "NVIDIA" in name else 0
-        )
-
-    def __str__(self) -> str:
-        return f"{self.name} ({self.arch})" if self.name and self.arch else self.name or self.arch or "unnamed GPU"
-
-
-class Signature(NamedTuple):
-    """A kernel with its launch geometry. A file that multiplies the axes together gives (product, 0, 0)."""
-
-    name: str
-    grid: Dim3 = UNKNOWN
-    block: Dim3 = UNKNOWN
-
-    @property
-    def has_axes(self) -> bool:
-        return self.grid[1] > 0
-
-    @property
-    def workgroups(self) -> int:
-        return self.grid[0] * max(self.grid[1], 1) * max(self.grid[2], 1)
-
-    @property
-    def threads(self) -> int:
-        return self.block[0] * max(self.block[1], 1) * max(self.block[2], 1)
 
 
 class Lane(NamedTuple):
@@ -97,6 +52,11 @@ class Trace:
     hidden: pd.DataFrame = field(default_factory=lambda: frame(["process", "device", "start_ns", "duration_ns"]))
     notes: list[str] = field(default_factory=list)
     partial: bool = False
+
+    @property
+    def gaps(self) -> list[str]:
+        """What the capture lacks, and how to get it."""
+        return ["some kernels have no valid duration"] if self.partial else []
 
     @property
     def ranks(self) -> list[tuple[int, int]]:

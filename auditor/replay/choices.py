@@ -7,7 +7,7 @@ import msgspec
 import yaml
 
 from auditor.errors import InputError, suggest
-from auditor.families.kernel import Path
+from auditor.model.path import Path
 from auditor.policy.loading import Policy
 from auditor.policy.schema import PathFields
 from auditor.replay.problem import Problem

@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
-from auditor.families.kernel import Path
+from auditor.model.path import Path
 from auditor.policy.loading import Policy
 from auditor.replay.choices import Choice
 from auditor.replay.plan import Job

@@ -2,9 +2,9 @@
 
 import torch
 
-from auditor.bounds import cdiv
 from auditor.kernels import Operands, Unsupported, mmq
 from auditor.kernels.config import SCALE_BLOCK
+from auditor.model.bounds import cdiv
 from auditor.replay.problem import Problem
 
 LOUD = 64  # how much larger the cancelling values are than the rest, in each operand

@@ -12,13 +12,14 @@ from pathlib import Path as File
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from auditor import families
-from auditor.bounds import cdiv
+from auditor import frameworks
 from auditor.errors import InputError
-from auditor.families.kernel import Path
 from auditor.kernels import Operands, Unsupported
+from auditor.model.bounds import cdiv
+from auditor.model.gpu import Gpu
+from auditor.model.path import Path
+from auditor.model.signature import Signature
 from auditor.policy.judge import is_path
-from auditor.readers.trace import Gpu, Signature
 
 VLLM_FAMILIES = ("cutlass-blockwise-fp8", "cutlass-scaled-fp8")
 PADDED_TO = 64
@@ -57,7 +58,7 @@ def launched_paths(launch: Callable[[], object]) -> list[Path]:
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         launch()
         torch.cuda.synchronize()
-    kernels = (families.decode(Signature(event.name), Gpu()) for event in profiler.events() or ())
+    kernels = (frameworks.decode(Signature(event.name), Gpu()) for event in profiler.events() or ())
     return [kernel.path for kernel in kernels if kernel.path]
 
 

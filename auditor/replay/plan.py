@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from auditor.errors import InputError, read_text, suggest
-from auditor.families.kernel import Path
+from auditor.model.gpu import parse_arch
+from auditor.model.path import Path
 from auditor.policy.tables import Tables
 from auditor.policy.tables.aiter_json import BLOCKSCALE, Key
-from auditor.readers.trace import parse_arch
 from auditor.replay.choices import AUTO, TORCH, Choice
 from auditor.replay.problem import Problem
 

@@ -10,10 +10,10 @@ import torch
 import triton
 
 from auditor import version
-from auditor.bounds import cdiv
 from auditor.errors import InputError
-from auditor.families.kernel import Path
 from auditor.kernels import Unsupported
+from auditor.model.bounds import cdiv
+from auditor.model.path import Path
 from auditor.replay import native, timer, twins
 from auditor.replay.bits import compare_bits
 from auditor.replay.choices import AUTO, Choice

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import torch
 
 from auditor import kernels
-from auditor.readers.trace import Gpu
+from auditor.model.gpu import Gpu
 from auditor.replay import native, timer, twins
 from auditor.replay.choices import AUTO, TORCH, Choice
 from auditor.replay.inputs import make_operands, new_output

@@ -2,10 +2,10 @@
 
 import re
 
-from auditor.bounds import cdiv
-from auditor.families.kernel import Path
 from auditor.kernels import Config
-from auditor.readers.trace import Gpu
+from auditor.model.bounds import cdiv
+from auditor.model.gpu import Gpu
+from auditor.model.path import Path
 from auditor.replay.problem import Problem
 
 # Libraries whose Hopper kernels are persistent and warp-specialised.

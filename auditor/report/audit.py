@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path as File
 
-from auditor.families.kernel import UNRECOGNISED
+from auditor.model.path import UNRECOGNISED
 from auditor.policy.findings import Finding
 from auditor.policy.judge import UNDECIDED, WAIVED
+from auditor.report import evidence
 from auditor.report.blocks import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS, Block, Code, Heading, Paragraph, Table, first_items
 from auditor.report.folding import fold, size_cells
+from auditor.report.view import View
 from auditor.report.words import count, duration, figure, path_name, rough, share
-from auditor.result import Audit
+from auditor.results.audit import Audit
 
 BRIEF_SUSPECTS = 2
 MAX_QUOTED_CONDITION = 30
@@ -167,3 +169,20 @@ def _gemms(audit: Audit, full: bool) -> Iterator[Block]:
         rest = f"and {count(len(timed) - limit, 'more row')}, {duration(sum(ns for ns, _ in timed[limit:]))}"
         more = (rest + (" (--format csv)" if full else " (--all)")) * (len(timed) > limit)
         yield Table(["path", "type", "M", "N", "K", "launches", "ms"], rows, "llrrrrr", more)
+
+
+def _with_evidence(audit: Audit, full: bool) -> list[Block]:
+    return [*blocks(audit, full), *(evidence.blocks(audit.evidence) if audit.evidence else ())]
+
+
+def _page(audit: Audit) -> tuple[str, list[Block]]:
+    from auditor.report.charts import audit_charts
+    from auditor.report.replay_charts import replay_charts
+
+    charts = [*audit_charts(audit), *(replay_charts(audit.evidence) if audit.evidence else ())]
+    return f"GEMM audit. {verdict(audit)}", [*charts, *_with_evidence(audit, True)]
+
+
+VIEWS = {
+    Audit: View(_with_evidence, lambda audit: audit.evidence.to_frame() if audit.evidence else audit.groups, _page)
+}

@@ -1,7 +1,7 @@
 """The figures of the HTML page. Plotly reads tags in labels, so every name is escaped."""
 
 import html
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,26 +9,24 @@ import plotly.graph_objects as go
 from plotly.colors import qualitative
 
 from auditor.errors import printable
+from auditor.model.group import Group
 from auditor.policy.estimates import nominal_m
-from auditor.postmortem.diff import CAUSES, Diff
-from auditor.replay.evidence import Evidence
 from auditor.report.blocks import Chart
 from auditor.report.folding import size_cells
 from auditor.report.words import path_name
-from auditor.result import Audit
-from auditor.shapes.groups import Group
+from auditor.results.audit import Audit
 
 MAX_POINTS, MAX_WEIGHTS = 4000, 30  # the costliest are drawn
 COLOURS = qualitative.D3
 OTHER = "other paths"
-_M_AXIS = {"title": "M (tokens)", "type": "log"}
+M_AXIS = {"title": "M (tokens)", "type": "log"}
 
 
-def _label(text: str) -> str:
+def label(text: str) -> str:
     return html.escape(printable(text), quote=False)
 
 
-def _chart(title: str, traces: list[Any], **layout: Any) -> Chart:
+def chart(title: str, traces: list[Any], **layout: Any) -> Chart:
     margin = {"t": 50, "b": 50, "r": 20}
     return Chart(
         go.Figure(traces, {"title": title, "template": "plotly_white", "height": 400, "margin": margin} | layout)
@@ -56,7 +54,7 @@ def audit_charts(audit: Audit) -> Iterator[Chart]:
                 symbols = ["x" if group in audit.violated else "circle" for group, _ in points]
                 marker = {"color": colours.get(name, "silver"), "symbol": symbols, "size": 8, "opacity": 0.75}
                 x, y = [nominal_m(group) for group, _ in points], [y for _, y in points]
-                traces.append(go.Scatter(x=x, y=y, name=_label(name), mode="markers", marker=marker, hovertext=texts))
+                traces.append(go.Scatter(x=x, y=y, name=label(name), mode="markers", marker=marker, hovertext=texts))
         return traces
 
     def tflops(group: Group) -> float | None:
@@ -74,8 +72,8 @@ def audit_charts(audit: Audit) -> Iterator[Chart]:
     if traces := scatter(tflops):
         guessed = any(tflops(group) and not group.shape.exact for group in sized)
         unit = "TFLOP/s" + " (estimated from likely sizes)" * guessed
-        yield _chart(
-            f"Throughput against M, by path{crosses}", traces, xaxis=_M_AXIS, yaxis={"title": unit}, showlegend=True
+        yield chart(
+            f"Throughput against M, by path{crosses}", traces, xaxis=M_AXIS, yaxis={"title": unit}, showlegend=True
         )
     weight_ns: Counter = Counter()
     for group in sized:
@@ -84,42 +82,11 @@ def audit_charts(audit: Audit) -> Iterator[Chart]:
     if traces := scatter(lambda group: weight(group) if weight(group) in drawn else None):
         axis = {"title": "N x K", "type": "category"}
         height = 200 + 25 * max(len(drawn), 4)
-        yield _chart(
-            f"Which shapes took which path{crosses}", traces, xaxis=_M_AXIS, yaxis=axis, height=height, showlegend=True
+        yield chart(
+            f"Which shapes took which path{crosses}", traces, xaxis=M_AXIS, yaxis=axis, height=height, showlegend=True
         )
     if colours:
         names = list(colours)[::-1]
         times_ms, marker = [path_ns[name] / 1e6 for name in names], {"color": [colours[name] for name in names]}
-        bars = go.Bar(x=times_ms, y=list(map(_label, names)), orientation="h", marker=marker)
-        yield _chart("GEMM time by path", [bars], xaxis={"title": "ms (observed)"}, height=150 + 30 * len(names))
-
-
-def diff_charts(diff: Diff) -> Iterator[Chart]:
-    if diff.comparable:
-        causes = {CAUSES[kind]: delta_ns / 1e6 for kind, delta_ns in diff.causes_ns.items() if delta_ns}
-        bars = go.Waterfall(
-            x=["before", *causes, "after"],
-            y=[diff.before_ns / 1e6, *causes.values(), 0],
-            measure=["absolute", *["relative"] * len(causes), "total"],
-            increasing={"marker": {"color": COLOURS[3]}},
-            decreasing={"marker": {"color": COLOURS[2]}},
-            texttemplate="%{delta:,.1f}",
-        )
-        yield _chart("Where the gap went", [bars], yaxis={"title": "ms"}, height=480)
-
-
-def replay_charts(evidence: Evidence) -> Iterator[Chart]:
-    lines = defaultdict(list)
-    for row in sorted((row for row in evidence.rows if row.speedup), key=lambda row: row.m):
-        lines[f"{row.b} over {row.a}, {row.n} x {row.k} ({row.engine})"].append(row)
-    traces = [
-        go.Scatter(x=[row.m for row in rows], y=[row.speedup for row in rows], name=_label(name), mode="lines+markers")
-        for name, rows in lines.items()
-    ]
-    if traces:
-        axis = {"title": "speed-up", "type": "log"}
-        chart = _chart(
-            "Replay: the paths cross over at a speed-up of 1", traces, xaxis=_M_AXIS, yaxis=axis, showlegend=True
-        )
-        chart.figure.add_hline(1, line_dash="dash")
-        yield chart
+        bars = go.Bar(x=times_ms, y=list(map(label, names)), orientation="h", marker=marker)
+        yield chart("GEMM time by path", [bars], xaxis={"title": "ms (observed)"}, height=150 + 30 * len(names))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from auditor.postmortem.diff import CAUSES, Diff
 from auditor.report.blocks import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS, Block, Heading, Paragraph, Table, first_items
 from auditor.report.folding import fold, size_cells
+from auditor.report.view import View
 from auditor.report.words import count, duration, figure, path_name, share
 
 
@@ -60,3 +61,13 @@ def _shapes(diff: Diff, limit: int) -> Iterator[Block]:
         yield Heading("GEMMs, in ms with helper kernels (observed; ~ is estimated from nearby M)")
         more = f"and {count(len(folded) - limit, 'more row')} (--all)" * (len(folded) > limit)
         yield Table(["path", "M", "N", "K", "before", "after", "speed-up"], rows, "lrrrrrr", more)
+
+
+def _page(diff: Diff) -> tuple[str, list[Block]]:
+    from auditor.report.diff_charts import diff_charts
+
+    first, *rest = blocks(diff, True)
+    return "GEMM post-mortem", [first, *diff_charts(diff), *rest]
+
+
+VIEWS = {Diff: View(blocks, lambda diff: diff.causes, _page)}

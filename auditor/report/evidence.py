@@ -7,6 +7,7 @@ from auditor.replay.derive import crossover
 from auditor.replay.evidence import SEEDS, Evidence, Row
 from auditor.replay.statistics import CONFIDENCE
 from auditor.report.blocks import Block, Code, Heading, Items, Paragraph, Table
+from auditor.report.view import View
 from auditor.report.words import duration, figure, share
 
 MAX_HEADER = 24
@@ -103,3 +104,12 @@ def _method(evidence: Evidence) -> Iterator[str]:
         yield "native: the real kernels ran, and the profiler checked which." if evidence.arch else on_cpu
     if "twin" in engines:
         yield "twin: a Triton kernel with the path's settings stood in; its times and bits are not the library's."
+
+
+def _page(evidence: Evidence) -> tuple[str, list[Block]]:
+    from auditor.report.replay_charts import replay_charts
+
+    return "GEMM replay", [*replay_charts(evidence), *blocks(evidence)]
+
+
+VIEWS = {Evidence: View(lambda evidence, full: blocks(evidence), Evidence.to_frame, _page)}

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from auditor.bounds import Shape, hull
+from auditor.model.bounds import Shape, hull
+from auditor.model.group import Group
 from auditor.report.words import sizes
-from auditor.shapes.groups import Group
 
 T = TypeVar("T")
 MAX_JUMP = 8  # a range of M ends where the next is more than this many times larger

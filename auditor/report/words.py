@@ -1,7 +1,7 @@
 """Numbers and names as a reader wants them."""
 
-from auditor.bounds import Bounds
-from auditor.families.kernel import UNRECOGNISED, Path
+from auditor.model.bounds import Bounds
+from auditor.model.path import UNRECOGNISED, Path
 
 
 def count(number: int, noun: str) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from auditor.bounds import Shape
+from auditor.model.bounds import Shape
+from auditor.model.weight import Weight
 from auditor.shapes import helpers, neighbours, weights
 from auditor.shapes.context import Context
-from auditor.shapes.model import Weight
 
 
 def infer(contexts: Sequence[Context], model: Sequence[Weight]) -> tuple[list[Shape], bool]:

@@ -7,10 +7,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from auditor.bounds import Shape
 from auditor.columns import Column, take
-from auditor.families.kernel import ELEMENT_BYTES
-from auditor.families.names import NUMBER, dtype_in
+from auditor.libraries.names import NUMBER, dtype_in
+from auditor.model.bounds import Shape
+from auditor.model.kernel import ELEMENT_BYTES
 from auditor.readers.ranges import host_moments, open_text
 from auditor.readers.trace import Trace
 from auditor.shapes.calls import Call, bench_line, call

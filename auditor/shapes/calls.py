@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from auditor.bounds import Shape, cdiv
-from auditor.families.kernel import Path
-from auditor.families.names import NUMBER, dtype_in
+from auditor.libraries.names import NUMBER, dtype_in
+from auditor.model.bounds import Shape, cdiv
+from auditor.model.path import Path
 
 
 @dataclass(frozen=True)

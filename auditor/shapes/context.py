@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from auditor.columns import Column, distinct, take
-from auditor.families.kernel import Kernel, Role
-from auditor.readers.trace import Signature, Trace
+from auditor.model.kernel import Kernel, Role
+from auditor.model.signature import Signature
+from auditor.readers.trace import Trace
 from auditor.shapes.breaks import stretches
 from auditor.shapes.calls import Call
 

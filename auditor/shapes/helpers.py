@@ -1,7 +1,7 @@
 """Evidence from the kernels that serve one GEMM: its quantiser, its reduction, and ggml's conversions."""
 
-from auditor.bounds import Bounds, Box, Shape, cdiv, divisors
-from auditor.families.kernel import Role
+from auditor.model.bounds import Bounds, Box, Shape, cdiv, divisors
+from auditor.model.kernel import Role
 from auditor.shapes.context import Context
 
 MAX_PADDING_ROWS = 4  # vLLM 0.11 adds four rows even to an aligned M

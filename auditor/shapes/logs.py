@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from auditor.bounds import Box, Shape
 from auditor.columns import Column, distinct
 from auditor.errors import InputError, read_text
-from auditor.families.kernel import Kernel
-from auditor.families.names import NUMBER, dtype_in
+from auditor.libraries.names import NUMBER, dtype_in
+from auditor.model.bounds import Box, Shape
+from auditor.model.kernel import Kernel
 from auditor.readers.trace import Trace
 from auditor.shapes.calls import Call, bench_line, call
 

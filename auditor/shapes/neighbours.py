@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from auditor.bounds import Bounds, Box, Groups, Shape, cdiv
-from auditor.families.kernel import UNRECOGNISED, Role
+from auditor.model.bounds import Bounds, Box, Groups, Shape, cdiv
+from auditor.model.kernel import Role
+from auditor.model.path import UNRECOGNISED
 from auditor.shapes.context import MAX_GAP, NORMS, Context, Neighbour
 from auditor.shapes.helpers import as_launched
 

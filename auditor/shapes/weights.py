@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from auditor.bounds import Bounds, Box, Shape
-from auditor.families.kernel import ELEMENT_BYTES, Path
+from auditor.model.bounds import Bounds, Box, Shape
+from auditor.model.kernel import ELEMENT_BYTES
+from auditor.model.path import Path
+from auditor.model.weight import Weight
 from auditor.shapes.context import Context
-from auditor.shapes.model import Weight
 
 NARROW_N = 512  # a window of a tile or two
 MAX_MISFIT_SHARE = 0.1

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path as File
 from typing import Any
 
-from auditor.bounds import Bounds
 from auditor.errors import InputError
+from auditor.model.bounds import Bounds
+from auditor.model.group import Group
 from auditor.policy.intervals import Truth, unanimous
 from auditor.policy.tables import aiter_json, vllm_json
 from auditor.policy.tables.aiter_csv import TunedCsv
 from auditor.policy.tables.entry import Entry, Table
-from auditor.shapes.groups import Group
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import re
 from pathlib import Path as File
 from typing import Any
 
-from auditor.bounds import Bounds, cdiv
 from auditor.errors import InputError, read_text
+from auditor.model.bounds import Bounds, cdiv
+from auditor.model.group import Group
 from auditor.policy.tables.entry import MAX_TABLE_BYTES, Entry
-from auditor.shapes.groups import Group
 
 MAX_SIZES = 1024
 

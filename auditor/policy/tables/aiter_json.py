@@ -4,10 +4,10 @@ import re
 from pathlib import Path as File
 from typing import Any, NamedTuple
 
-from auditor.bounds import UNBOUNDED, Bounds, cdiv
 from auditor.errors import InputError
+from auditor.model.bounds import UNBOUNDED, Bounds, cdiv
+from auditor.model.group import Group
 from auditor.policy.tables.entry import Entry, read_configs
-from auditor.shapes.groups import Group
 
 PATTERN = re.compile(r"(gfx\w+)-(GEMM-\w+?)(?:-N=(\d{1,9})-K=(\d{1,9}))?\.json")
 BOUNDS = (1, *(2**power for power in range(2, 14)))  # the only ones that aiter's loader looks for

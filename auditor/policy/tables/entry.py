@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path as File
 from typing import Any, Protocol
 
-from auditor.bounds import Bounds
 from auditor.errors import InputError, read_text
-from auditor.shapes.groups import Group
+from auditor.model.bounds import Bounds
+from auditor.model.group import Group
 
 MAX_TABLE_BYTES = 64 << 20
 

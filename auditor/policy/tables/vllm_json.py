@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path as File
 from typing import Any
 
-from auditor.bounds import UNBOUNDED, Bounds, cdiv
 from auditor.errors import InputError
+from auditor.model.bounds import UNBOUNDED, Bounds, cdiv
+from auditor.model.group import Group
 from auditor.policy.tables.entry import Entry, read_configs
-from auditor.shapes.groups import Group
 
 PATTERN = re.compile(r"N=(\d{1,9}),K=(\d{1,9}),device_name=(.+?),dtype=fp8_w8a8,block_shape=\[128, ?128\]\.json")
 FALLBACK = {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 128, "num_warps": 4}

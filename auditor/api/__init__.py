@@ -1,0 +1,1 @@
+"""The Python interface, on which the command line stands. One module a command."""

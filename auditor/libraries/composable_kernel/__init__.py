@@ -1,0 +1,6 @@
+"""AMD's Composable Kernel."""
+
+from auditor.libraries.composable_kernel import kernels
+from auditor.libraries.library import Library
+
+LIBRARY = Library(kernels.FAMILIES, kernels.decode)

@@ -1,0 +1,6 @@
+"""llama.cpp's kernels, on NVIDIA and AMD."""
+
+from auditor.libraries.ggml import kernels
+from auditor.libraries.library import Library
+
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, number_types=tuple(kernels.NUMBER_TYPES))

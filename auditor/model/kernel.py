@@ -1,0 +1,60 @@
+"""What a decoder says about a launch."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+
+from auditor.model.bounds import Groups, Shape
+from auditor.model.gemm import Gemm
+from auditor.model.path import Path
+
+ELEMENT_BYTES = {
+    "fp64": 8,
+    "fp32": 4,
+    "tf32": 4,
+    "bf16": 2,
+    "fp16": 2,
+    "fp8": 1,
+    "int8": 1,
+    "fp4": 0.5,
+    "int4": 0.5,
+}  # LEGACY
+
+
+class Role(IntEnum):
+    OTHER = 0  # known to be no GEMM
+    UNKNOWN = auto()  # nothing is known of it, so it may be a GEMM
+    GEMM = auto()
+    FINISH = auto()  # completes the GEMM before it: a split-K reduction or a fix-up
+    PREPARE = auto()  # starts the GEMM after it: dequantises its weights or clears its output
+    CONVERT = auto()  # changes a type for a BLAS call
+    FILL = auto()  # fills and copies, which may be padding
+    CONCAT = auto()
+    QUANTISE = auto()
+    NORM = auto()  # over the hidden state
+    PLAIN_NORM = auto()  # over the hidden state, a latent or each head
+    ACTIVATION = auto()  # gated: consumes a fused gate and up projection
+    ATTENTION = auto()
+    RECURRENT = auto()  # linear attention
+    ROUTER = auto()
+    COMMUNICATION = auto()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    role: Role = Role.OTHER
+    path: Path | None = None  # of a GEMM
+    gemm: Gemm | None = None  # what a GEMM's name and grid show of its problem
+    shape: Shape = field(default_factory=Shape)  # what a helper or quantiser shows of the GEMM that it serves
+    arch: str = ""  # when the kernel can only run on one architecture
+    pads_m: int = 0  # a GEMM that may have up to this many more rows than its quantiser saw
+    splits_call: bool = False  # a GEMM whose library may cut one call into several launches in a row
+    whole_mlp: bool = False  # one launch that multiplies by an expert's input and output weights
+    rows: int = 0  # tokens that it processes
+    rows_certain: bool = True
+    feeds: str = ""  # the scaling of the GEMMs that read its quantised output
+    groups: Groups | None = None
+    elements: range = range(0)  # of a conversion's operand
+
+
+def gemm(path: Path, shape: Shape | None = None, arch: str = "", pads_m: int = 0) -> Kernel:  # LEGACY
+    return Kernel(Role.GEMM, path, None, shape or Shape(), arch, pads_m)

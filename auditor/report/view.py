@@ -1,0 +1,16 @@
+"""How one kind of result is shown."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from auditor.report.blocks import Block
+
+
+@dataclass(frozen=True)
+class View:
+    blocks: Callable[[Any, bool], Iterable[Block]]  # of the result, in full or cut to a screen
+    frame: Callable[[Any], pd.DataFrame]  # for CSV
+    page: Callable[[Any], tuple[str, Iterable[Block]]]  # the HTML page's title and blocks; only this loads Plotly

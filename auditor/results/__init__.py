@@ -1,0 +1,1 @@
+"""Results as objects, DataFrames and JSON: one versioned schema, for writing and for reading."""
