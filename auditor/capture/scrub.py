@@ -59,6 +59,7 @@ def _kernels(db: sqlite3.Connection, trace: Trace) -> None:
     columns = {"start": start_ns, "end": start_ns + trace.column("duration_ns"), "demangledName": name[signature]}
     columns |= {"globalPid": lane[:, 0] << 24, "deviceId": lane[:, 1], "streamId": lane[:, 2]}
     columns |= {"correlationId": trace.column("correlation"), "graphNodeId": trace.column("node")}
+    columns["dynamicSharedMemory"] = np.array([each.shared_bytes for each in trace.signatures], object)[signature]
     _table(db, nsys.KERNELS, columns | {axis: geometry[signature, index] for index, axis in enumerate(_GEOMETRY)})
     _table(db, "StringIds", {"id": np.arange(len(names)), "value": names})
     hidden = trace.hidden

@@ -16,7 +16,7 @@ from auditor.model.gpu import Gpu
 from auditor.model.signature import UNKNOWN, Dim3
 from auditor.readers.documents import decode_json
 from auditor.readers.ranges import set_ranges
-from auditor.readers.trace import BLOCK, GRID, IN_GRAPH, Trace, TraceBuilder, frame
+from auditor.readers.trace import BLOCK, GRID, IN_GRAPH, NOT_RECORDED, Trace, TraceBuilder, frame
 
 MAX_BLOCK_THREADS = 1024
 _KINDS = {"kernel": "kernel", "Kernel": "kernel", "cpu_op": "op", "Operator": "op", "user_annotation": "range"}
@@ -33,6 +33,7 @@ class Args(Struct, frozen=True, gc=False):
     grid: Dim3 = UNKNOWN
     block: Dim3 = UNKNOWN
     kernel: str = ""
+    shared_bytes: int = field(default=NOT_RECORDED, name="shared memory")  # static and dynamic together
     dims: Raw = field(default=Raw(), name="Input Dims")
     types: Raw = field(default=Raw(), name="Input type")
 
@@ -133,9 +134,19 @@ def read(profile: Profile) -> Trace:
         work_items = all_work_items or called in _GRID_IN_WORK_ITEMS
         name, node = names.setdefault(kernel.name, len(names)), IN_GRAPH * ("GraphLaunch" in called)
         rows.append(
-            (name, *grid, *block, work_items, _number(args.device), _number(args.stream), args.correlation, node)
+            (
+                name,
+                *grid,
+                *block,
+                work_items,
+                _number(args.device),
+                _number(args.stream),
+                args.correlation,
+                node,
+                NOT_RECORDED if is_amd else args.shared_bytes,
+            )
         )
-    columns = ["name", *GRID, *BLOCK, "work_items", "device", "stream", "correlation", "node"]
+    columns = ["name", *GRID, *BLOCK, "work_items", "device", "stream", "correlation", "node", "shared_bytes"]
     table, builder = frame(columns, rows), TraceBuilder()
     times = {"start_ns": nanoseconds([k.ts for k in kernels]), "duration_ns": nanoseconds([k.dur for k in kernels])}
     builder.add({name: table[name].to_numpy() for name in columns} | times, list(names))

@@ -61,6 +61,8 @@ def _kernels(db: Database) -> Trace:
         }
         columns = {"start_ns": "start", "duration_ns": "end - start"}
         columns |= {"correlation": db.optional(KERNELS, "correlationId"), "node": db.optional(KERNELS, "graphNodeId")}
+        if "dynamicSharedMemory" in db.column_names(KERNELS):
+            columns["shared_bytes"] = "ifnull(dynamicSharedMemory, -1)"
         shifts: dict[str, int] = {}
         for word, parts in words.items():
             shifts |= dict(zip(parts, accumulate((BITS.get(part, 0) for part in parts), initial=0), strict=False))

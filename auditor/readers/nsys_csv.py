@@ -19,6 +19,9 @@ def read(path: Path, header: tables.Header) -> Trace:
         raise InputError("no Start (ns) and Duration (ns) columns; export again without --timeunit")
     optional = {axis: f"grd{axis[-1]}" for axis in GRID} | {axis: f"blk{axis[-1]}" for axis in BLOCK}
     optional |= {"correlation": "corrid", "process": "ctx", "stream": "strm"}
+    # In MB, its default unit, the column is rounded to 1,000 bytes, which no longer identifies a tile.
+    if shared := header.pick("dymsmem (b)", "dymsmem (bytes)"):
+        optional["shared_bytes"] = shared
     integers = {"start_ns": start, "duration_ns": duration} | optional
     builder, names = TraceBuilder(), {}
     for chunk, strings in tables.batches(path, header, integers, {"name": "name", "device": "device"}, optional):

@@ -14,6 +14,7 @@ from auditor.model.gpu import Gpu
 from auditor.model.signature import Signature
 
 IN_GRAPH = -1  # the `node` of a kernel that a graph replayed, when the file has no id for the node
+NOT_RECORDED = -1  # in a column of shared_bytes
 CALL_COLUMNS = ["process", "correlation", "thread", "time_ns"]
 NODE_COLUMNS = ["process", "node", "thread", "time_ns"]
 RANGE_COLUMNS = ["thread", "start_ns", "end_ns", "text"]
@@ -93,9 +94,10 @@ class TraceBuilder:
         Where the column `work_items` is set, the grid counts threads and is converted here.
         """
         zeros = np.zeros(len(chunk["name"]), np.int64)
-        signature, rows = _distinct_rows([chunk.get(name, zeros) for name in _SIGNATURE])
+        shared = chunk.get("shared_bytes", zeros + NOT_RECORDED)
+        signature, rows = _distinct_rows([*(chunk.get(name, zeros) for name in _SIGNATURE), shared])
         try:
-            found = [_signature(names[row[0]], row[1:4], row[4:7], bool(row[7])) for row in rows]
+            found = [_signature(names[row[0]], row[1:4], row[4:7], bool(row[7]), row[8]) for row in rows]
         except KeyError as error:
             raise InputError(f"a kernel refers to name {error}, which the file lacks") from None
         self._chunks["signature"].append(_intern(self._signatures, found)[signature])
@@ -130,12 +132,12 @@ def _distinct_rows(columns: list[Column]) -> tuple[Column, list[tuple[int, ...]]
 
 
 @lru_cache(maxsize=1 << 16)
-def _signature(name: str, grid: Sequence[int], block: Sequence[int], work_items: bool) -> Signature:
+def _signature(name: str, grid: Sequence[int], block: Sequence[int], work_items: bool, shared_bytes: int) -> Signature:
     name = name.strip().strip('"').removesuffix(".kd").removesuffix(" [clone .kd]").removesuffix(" (.kd)")
     if min(grid[0], block[0]) <= 0 or min(*grid, *block) < 0:
         return Signature(name)
     x, y, z = (-(-size // max(threads, 1)) if work_items else size for size, threads in zip(grid, block, strict=True))
-    return Signature(name, (x, y, z), (block[0], block[1], block[2]))
+    return Signature(name, (x, y, z), (block[0], block[1], block[2]), shared_bytes if shared_bytes >= 0 else None)
 
 
 def _intern(known: dict, found: list) -> Column:
@@ -144,7 +146,7 @@ def _intern(known: dict, found: list) -> Column:
 
 def _renumber(known: dict, codes: Column) -> tuple[list, Column]:
     """Number things in sorted order, so that the order of the file's rows changes nothing."""
-    items = sorted(known)
+    items = sorted(known, key=lambda item: tuple(NOT_RECORDED if part is None else part for part in item))
     return items, np.argsort([known[item] for item in items]).astype(np.int32)[codes]
 
 
