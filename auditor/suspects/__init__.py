@@ -9,7 +9,11 @@ import yaml
 from auditor.model.group import Group
 from auditor.policy.estimates import Comparables
 from auditor.policy.findings import Finding, Flagged, ranked
+from auditor.policy.judge import Judgement
+from auditor.shapes.reduced import RankRun
 from auditor.suspects import contrasts
+from auditor.suspects.headroom import Headroom
+from auditor.suspects.rates import Rates
 from auditor.suspects.signs import Sign, signs
 
 MIN_TIME_SHARE, MIN_RECOVERABLE_SHARE = 0.02, 0.01  # of GEMM time
@@ -29,6 +33,23 @@ class Suspect(Finding):
         rule = {"id": self.rule, "applies_to": {key: value for key, value in scope.items() if value}}
         rule |= ({} if self.when == "true" else {"when": self.when}) | {"expect": self.expect}
         return yaml.safe_dump([rule], sort_keys=False, default_flow_style=None, width=74)
+
+
+@dataclass
+class Survey:
+    """What a run shows without any rule."""
+
+    suspects: list[Suspect]  # those that matter, by recoverable time
+    small_suspects: int  # how many more were too small to show
+    rates: Rates
+    headroom: Headroom
+
+
+def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
+    groups = [group for rank in ranks for group in rank.groups]
+    suspects, small = find_suspects(groups, judgement.explained, sum(rank.kernel_ns for rank in ranks))
+    rates = Rates(groups)
+    return Survey(suspects, small, rates, Headroom(groups, rates, [*judgement.findings, *suspects]))
 
 
 def find_suspects(groups: Sequence[Group], explained: Collection[Group], kernel_ns: int) -> tuple[list[Suspect], int]:

@@ -1,0 +1,56 @@
+"""How much GEMM time could be won back, and where. Every figure here is an estimate."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from auditor.model.group import Group
+from auditor.policy.findings import Finding
+from auditor.suspects.rates import Rates
+
+
+class Part(NamedTuple):
+    """The launches of one site in one phase, on all ranks."""
+
+    site: str  # empty where unknown
+    phase: str
+    groups: list[Group]
+    recoverable_ns: int
+
+
+class Headroom:
+    """A launch's headroom is what a finding or suspect could recover, or else its gap to the reachable time."""
+
+    def __init__(self, groups: Sequence[Group], rates: Rates, findings: Iterable[Finding]) -> None:
+        explained: dict[Group, int] = {}
+        for flagged in (each for finding in findings for each in finding.flagged):
+            if flagged.recoverable_ns is not None:
+                explained[flagged.group] = max(explained.get(flagged.group, 0), flagged.recoverable_ns)
+        gaps = {
+            group: max(round(group.total_ns - group.launches * work.reachable_ns), 0)
+            for group, work in rates.work.items()
+            if work.reachable_ns
+        }
+        self._by_group = gaps | explained
+        self.gemm_ns = sum(group.total_ns for group in groups)
+        self.covered_ns = sum(group.total_ns for group in self._by_group)  # the GEMM time that has an estimate
+        self.recoverable_ns = sum(self._by_group.values())
+        self.explained_ns = sum(explained.values())  # the part of `recoverable_ns` that has a named cause
+
+    @property
+    def covered_share(self) -> float:
+        return self.covered_ns / self.gemm_ns if self.gemm_ns else 0
+
+    def of(self, groups: Iterable[Group]) -> int | None:
+        """The time that these could win back. None if none of them has an estimate."""
+        known = [self._by_group[group] for group in groups if group in self._by_group]
+        return sum(known) if known else None
+
+    def parts(self) -> list[Part]:
+        """Where the headroom is, the most first."""
+        places = defaultdict(list)
+        for group, recoverable_ns in self._by_group.items():
+            if recoverable_ns:
+                places[group.site.name if group.site else "", group.step.phase if group.step else ""].append(group)
+        parts = [Part(site, phase, groups, self.of(groups) or 0) for (site, phase), groups in places.items()]
+        return sorted(parts, key=lambda part: -part.recoverable_ns)
