@@ -1,13 +1,13 @@
 """Traces, policies and models, read as the options say."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, Unpack
 
 from auditor.api.parallel import Progress, reduce_files
-from auditor.errors import InputError
+from auditor.errors import InputError, suggest
 from auditor.model.gpu import parse_arch
 from auditor.model.weight import Weight
 from auditor.policy.loading import Policy, load_policy
@@ -19,37 +19,59 @@ from auditor.shapes.run import Options
 
 File = str | os.PathLike[str]
 Files = File | Iterable[File]
+Keep = Literal["", "launches", "timeline"]  # what a Run holds beside its groups
+
+
+class ReadingOptions(TypedDict, total=False):
+    """The command line's options for reading traces."""
+
+    model: Files | None  # config files, model folders or Hub ids
+    tp: int | None  # None leaves it to the trace, as for `ep`
+    ep: int | None
+    weights: Iterable[tuple[int, int]]  # N and K
+    arch: str | None
+    log: File | None
+    captures: Files | None
+    jobs: int | None  # 1 by default; None is one for each core
+    cluster: str | None
+
+
+class Reading(ReadingOptions, total=False):
+    """The keyword arguments of every function that reads traces."""
+
+    progress: Progress
+
+
+def as_texts(files: Files | None) -> list[str]:
+    return [os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files or ())]
 
 
 def as_paths(files: Files | None) -> list[Path]:
-    return [Path(each) for each in ([files] if isinstance(files, str | os.PathLike) else files or ())]
+    return [Path(each) for each in as_texts(files)]
 
 
-def make_options(
-    policies: Sequence[Policy],
-    *,
-    model: File | None = None,
-    tp: int = 1,
-    weights: Iterable[tuple[int, int]] = (),
-    arch: str | None = None,
-    log: File | None = None,
-    captures: Files | None = None,
-) -> Options:
+def make_options(policies: Sequence[Policy], keep: Keep = "", **reading: Unpack[Reading]) -> Options:
+    for name in reading.keys() - Reading.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}; {suggest(name, Reading.__annotations__)}")
+    arch, tp, ep, log = reading.get("arch"), reading.get("tp"), reading.get("ep"), reading.get("log")
     if arch and not parse_arch(arch):
         raise InputError(f"--arch: {arch!r} is not an architecture such as sm120 or gfx950")
-    if tp < 1:
-        raise InputError("--tp must be at least 1")
+    for option, count in (("--tp", tp), ("--ep", ep), ("--jobs", reading.get("jobs"))):
+        if count is not None and count < 1:
+            raise InputError(f"{option} must be at least 1")
     return Options(
-        parse_arch(arch or ""),
-        (hypotheses(Path(model), tp),) if model else (),
-        tuple(Weight(n, k) for n, k in weights),
-        tuple(kernel for policy in policies for kernel in policy.kernels),
-        read_log(Path(log)) if log else None,
-        [path.resolve() for path in as_paths(captures)],
+        arch=parse_arch(arch or ""),
+        models=tuple(hypotheses(source, tp, ep) for source in dict.fromkeys(as_texts(reading.get("model")))),
+        weights=tuple(Weight(n, k) for n, k in reading.get("weights", ())),
+        named=tuple(kernel for policy in policies for kernel in policy.kernels),
+        log=read_log(Path(log)) if log else None,
+        captures=[path.resolve() for path in as_paths(reading.get("captures"))],
+        keep_launches=keep == "launches",
+        keep_timeline=keep == "timeline",
     )
 
 
-def check_options(rules: Files | None = None, **reading: Any) -> None:
+def check_options(rules: Files | None = None, **reading: Unpack[Reading]) -> None:
     """Raise InputError now for a bad policy or model, ahead of a long capture."""
     make_options(load_policies(rules), **reading)
 
@@ -58,28 +80,31 @@ def load_policies(rules: Files | None) -> list[Policy]:
     return list({policy.file.resolve(): policy for policy in map(load_policy, as_paths(rules))}.values())
 
 
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """The last parts of each path, as few as tell it from the others. A report then carries no private folder."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    endings = Counter(each[-count:] for each in set(parts) for count in range(1, len(each) + 1))
+    return [
+        str(Path(*next(each[-count:] for count in range(1, len(each) + 1) if endings[each[-count:]] == 1)))
+        for each in parts
+    ]
+
+
 def read_runs(
-    traces: Files,
-    policies: Sequence[Policy],
-    keep: str = "",
-    *,
-    jobs: int | None = 1,
-    cluster: str | None = None,
-    progress: Progress = lambda message: None,
-    **reading: Any,
+    traces: Files, policies: Sequence[Policy], keep: Keep = "", **reading: Unpack[Reading]
 ) -> tuple[list[Run], list[str]]:
-    if jobs is not None and jobs < 1:
-        raise InputError("--jobs must be at least 1")
-    options = replace(
-        make_options(policies, **reading), keep_launches=keep == "launches", keep_timeline=keep == "timeline"
-    )
+    """A Run for each trace, and a line for each file or folder that may hold one and could not be read.
+
+    With `keep`, or with no Run at all, the first such line is raised as InputError.
+    """
+    options = make_options(policies, keep, **reading)
     if not (files := find_traces(as_paths(traces))):
         raise InputError("no trace given")
-    results = reduce_files(files, options, jobs, cluster, progress)
-    runs, failures = (
-        [each for each in results if isinstance(each, Run)],
-        [each for each in results if isinstance(each, str)],
-    )
+    progress = reading.get("progress", lambda message: None)
+    results = reduce_files(files, options, reading.get("jobs", 1), reading.get("cluster"), progress)
+    runs = [each for each in results if isinstance(each, Run)]
+    failures = [each for each in results if isinstance(each, str)]
     if failures and (keep or not runs):
-        raise InputError(failures[0] + f" (and {len(failures) - 1} more files)" * (len(failures) > 1))
+        more = f" (and {len(failures) - 1} more files)" if len(failures) > 1 else ""
+        raise InputError(failures[0] + more)
     return runs, failures

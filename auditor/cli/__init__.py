@@ -15,6 +15,7 @@ _OTHERS = """\b
 Other commands, each with its own --help:
   audit launches TRACE...    One row for each GEMM launch
   audit replay [RESULT]      Time two paths and compare their bits
+  audit race TRACE           Time every kernel that could serve each GEMM
   audit diff BEFORE AFTER    Split a gap between two runs into causes
   audit record -- COMMAND    Capture a trace with the right flags
   audit scrub TRACE COPY     Make a copy that is safe to share

@@ -4,12 +4,18 @@ import re
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Context, Option
 
 from auditor.errors import InputError
 from auditor.saving import check_output
+
+if TYPE_CHECKING:
+    from auditor.api.reading import ReadingOptions
+
+    class Given(ReadingOptions):
+        rules: list[Path] | None
 
 
 class Format(StrEnum):
@@ -40,8 +46,12 @@ Rules = Annotated[
     list[Path] | None, _option("--rules", "FILE", "A policy file, or a shipped policy's name. Repeatable.")
 ]
 NoRules = Annotated[bool, Option("--no-rules", help="Apply no policy. By default the shipped ones that fit apply.")]
-Model = Annotated[Path | None, _option("--model", "FILE", "The model's config.json or GGUF file, for N and K.")]
-Tp = Annotated[int, _option("--tp", "N", "The model's tensor-parallel size; 1 by default.")]
+Model = Annotated[
+    list[str] | None,
+    _option("--model", "MODEL", "A config.json, GGUF file, model folder or Hub id, for N and K. Repeatable."),
+]
+Tp = Annotated[int | None, _option("--tp", "N", "The model's tensor-parallel size; by default worked out.")]
+Ep = Annotated[int | None, _option("--ep", "N", "The model's expert-parallel size; by default worked out.")]
 Weights = Annotated[list[str] | None, _option("--weight", "NxK", "A weight's shape. Give every one that ran.")]
 Arch = Annotated[str | None, _option("--arch", "ARCH", "The GPU, such as sm120 or gfx1151, if the file names none.")]
 Log = Annotated[Path | None, _option("--log", "FILE", "A hipBLASLt, rocBLAS or cuBLASLt log of the same run.")]
@@ -95,15 +105,15 @@ def sizes(option: str, texts: Iterable[str] | None, form: str) -> list[Any]:
     return parsed
 
 
-def reading(context: Context) -> dict[str, Any]:
+def reading(context: Context) -> "Given":
     """The command's options for reading traces, as the Python interface takes them. They go by parameter name."""
     given = context.params
     if given.get("no_rules") and given["rules"]:
         raise InputError("--rules and --no-rules exclude each other")
-    names = ("model", "tp", "arch", "log", "captures", "jobs", "cluster")
+    names = ("model", "tp", "ep", "arch", "log", "captures", "jobs", "cluster")
     rules = [] if given.get("no_rules") else given["rules"] or None
     weights = sizes("--weight", given.get("weights"), "NxK")
-    return {name: given[name] for name in names if name in given} | {"rules": rules, "weights": weights}
+    return cast("Given", {name: given[name] for name in names if name in given} | {"rules": rules, "weights": weights})
 
 
 def check_destination(context: Context, output: Path | None) -> None:
