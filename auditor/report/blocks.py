@@ -2,15 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 BRIEF_ROWS, BRIEF_ITEMS = 6, 5  # on one screen
 MAX_ROWS = 5000
 
+Row = Sequence[str]
+
+
+class Tone(StrEnum):
+    """What a heading means for the reader. The page gives each its colour."""
+
+    PLAIN = "plain"
+    GOOD = "good"
+    UNSURE = "unsure"
+    BAD = "bad"
+
 
 @dataclass(frozen=True)
 class Heading:
     text: str
+    tone: Tone = Tone.PLAIN
 
 
 @dataclass(frozen=True)
@@ -30,24 +43,32 @@ class Code:
 
 @dataclass(frozen=True)
 class Table:
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    headers: Row
+    rows: Sequence[Row]
     alignment: str  # l or r for each column
     caption: str = ""  # below it
+    total: Row = ()  # stays below the rows, however they are sorted
+    details: Sequence[Sequence[Row]] = ()  # for each row, those that it opens into on the page
 
     @property
     def sides(self) -> list[str]:
         return ["left" if letter == "l" else "right" for letter in self.alignment]
 
+    @property
+    def all_rows(self) -> list[Row]:
+        return [*self.rows, self.total] if self.total else list(self.rows)
+
 
 @dataclass(frozen=True)
 class Chart:
-    figure: Any
+    figure: Any  # Plotly's
 
 
 Block = Heading | Paragraph | Items | Code | Table | Chart
 
 
 def first_items(texts: Sequence[str], limit: int) -> list[Block]:
-    more = [f"and {len(texts) - limit:,} more (--all)"] * (len(texts) > limit)
-    return [Items([*texts[:limit], *more])] if texts else []
+    shown = list(texts[:limit])
+    if len(texts) > limit:
+        shown.append(f"and {len(texts) - limit:,} more ({'--all' if limit < MAX_ROWS else '--format json'})")
+    return [Items(shown)] if shown else []

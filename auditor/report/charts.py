@@ -1,6 +1,7 @@
 """The figures of the HTML page. Plotly reads tags in labels, so every name is escaped."""
 
 import html
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -19,18 +20,33 @@ from auditor.results.audit import Audit
 MAX_POINTS, MAX_WEIGHTS = 4000, 30  # the costliest are drawn
 COLOURS = qualitative.D3
 OTHER = "other paths"
-M_AXIS = {"title": "M (tokens)", "type": "log"}
+SUBTITLE_CHARACTERS = 150
+GOOD, UNSURE, BAD, NEUTRAL = "#1a7f4b", "#b7791f", "#c5303a", "#8a94a6"  # as in web/blocks.css
+
+
+def log_axis(title: str) -> dict[str, Any]:
+    """Without a format, Plotly labels 2,000 as 2."""
+    return {"title": title, "type": "log", "tickformat": ",~r"}
+
+
+M_AXIS = log_axis("M (tokens)")
 
 
 def label(text: str) -> str:
     return html.escape(printable(text), quote=False)
 
 
-def chart(title: str, traces: list[Any], **layout: Any) -> Chart:
-    margin = {"t": 50, "b": 50, "r": 20}
-    return Chart(
-        go.Figure(traces, {"title": title, "template": "plotly_white", "height": 400, "margin": margin} | layout)
-    )
+def chart(title: str, traces: list[Any], covers: str = "", **layout: object) -> Chart:
+    """`covers` names the trace, the GPU and the time drawn. It goes under the title, so a saved picture has it."""
+    lines = "<br>".join(map(label, textwrap.wrap(covers, SUBTITLE_CHARACTERS)))
+    defaults = {
+        "title": {"text": label(title), "subtitle": {"text": lines}, "x": 0, "xref": "paper"},
+        "template": "plotly_white",
+        "height": 440,
+        "margin": {"t": 90 if covers else 50, "b": 50, "r": 20},
+        "hoverlabel": {"namelength": -1},
+    }
+    return Chart(go.Figure(traces, defaults | layout))
 
 
 def audit_charts(audit: Audit) -> Iterator[Chart]:

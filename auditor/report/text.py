@@ -27,7 +27,9 @@ def terminal(blocks: Iterable[Block]) -> str:
             case Code(text):
                 lines += ["    " + printable(line) for line in text.splitlines()]
             case Table():
-                lines += [_terminal_table(block), *[_wrapped(block.caption)] * bool(block.caption)]
+                lines.append(_terminal_table(block))
+                if block.caption:
+                    lines.append(_wrapped(block.caption))
     return "\n".join(lines).strip("\n") + "\n"
 
 
@@ -39,7 +41,7 @@ def _wrapped(text: str, bullet: str = "") -> str:
 
 def _terminal_table(table: Table) -> str:
     """Where a table is too wide, its widest column of words wraps."""
-    lines = [[printable(cell) for cell in row] for row in (table.headers, *table.rows)]
+    lines = [[printable(cell) for cell in row] for row in (table.headers, *table.all_rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     excess = sum(widths) + 2 * (len(widths) - 1) - WIDTH
     widest = max(range(len(widths)), key=lambda column: widths[column] * (table.alignment[column] == "l"))
@@ -62,13 +64,14 @@ def markdown(blocks: Iterable[Block]) -> str:
             case Code(text):
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
                 parts.append("\n".join([fence, *map(printable, text.splitlines()), fence]))
-            case Table(headers, rows, _, caption):
-                cells = [[_escaped(cell) for cell in row] for row in rows]
+            case Table(headers, _, _, caption):
+                cells = [[_escaped(cell) for cell in row] for row in block.all_rows]
                 names = [_escaped(header) for header in headers]
                 parts.append(
                     tabulate(cells, names, "pipe", colalign=block.sides if cells else None, disable_numparse=True)
                 )
-                parts += [_escaped(caption)] * bool(caption)
+                if caption:
+                    parts.append(_escaped(caption))
     return "\n\n".join(parts) + "\n"
 
 

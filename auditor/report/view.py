@@ -14,3 +14,4 @@ class View:
     blocks: Callable[[Any, bool], Iterable[Block]]  # of the result, in full or cut to a screen
     frame: Callable[[Any], pd.DataFrame]  # for CSV
     page: Callable[[Any], tuple[str, Iterable[Block]]]  # the HTML page's title and blocks; only this loads Plotly
+    record: Callable[[Any], Any] = lambda result: result.to_dict()  # for JSON: plain values or msgspec records

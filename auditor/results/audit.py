@@ -10,9 +10,11 @@ import pandas as pd
 
 from auditor.model.group import Group, Rank, bounds_fields, likely_widths
 from auditor.model.path import UNRECOGNISED, Path
+from auditor.notebook import Displayed
 from auditor.policy.findings import Finding
 from auditor.policy.judge import HOLDS, UNDECIDED, VIOLATED, WAIVED, Judgement
 from auditor.replay.evidence import Evidence
+from auditor.results.saved import SavedAudit
 from auditor.shapes.reduced import RankRun, Run
 from auditor.suspects import Suspect
 from auditor.suspects.contrasts import disagreements
@@ -42,8 +44,8 @@ class Coverage:
     hidden_graph_ns: int
 
 
-@dataclass
-class Audit:
+@dataclass(repr=False)
+class Audit(Displayed):
     runs: list[Run]
     policies: list[str]
     judgement: Judgement
@@ -185,6 +187,18 @@ class Audit:
     @cached_property
     def likely_widths(self) -> dict[tuple, int]:
         return likely_widths(self.all_groups)
+
+    def as_saved(self) -> SavedAudit:
+        """What `read_audit` would give for this audit's JSON, without the detour."""
+        flagged = (each.group for finding in (*self.judgement.findings, *self.suspicions) for each in finding.flagged)
+        return SavedAudit(
+            self.all_groups,
+            self.judgement.findings,
+            self.suspicions,
+            {each.rank: each.framework for each in self.ranks},
+            {group: n for group in flagged if (n := self.likely_widths.get(group.weight))},
+            {group for group in self.all_groups if len(group.shape.boxes) > 1},
+        )
 
     def _finding_record(self, finding: Finding) -> dict[str, Any]:
         shapes = [
