@@ -37,6 +37,7 @@ class Group:
     helpers: int = 0  # kernels a launch
     conflict: bool = False  # two sources of its shape disagreed, so neither was used
     whole_mlp: bool = False  # each launch multiplies by an expert's input and output weights; the shape is the input's
+    gemms_in_layer: int = 0  # mean count of GEMMs between the norms or attention kernels on either side of a launch
     launches: int = 0
     time_ns: int = 0  # main kernels
     helper_ns: int = 0

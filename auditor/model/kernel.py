@@ -1,5 +1,6 @@
 """What a decoder says about a launch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
@@ -37,6 +38,8 @@ class Role(IntEnum):
     RECURRENT = auto()  # linear attention
     ROUTER = auto()
     COMMUNICATION = auto()
+    ROTARY = auto()  # position embedding, which may come between the projections of one attention
+    SAMPLE = auto()  # runs only between two forward passes: samples tokens, or prepares and embeds the next ones
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class Kernel:
     pads_m: int = 0  # a GEMM that may have up to this many more rows than its quantiser saw
     splits_call: bool = False  # a GEMM whose library may cut one call into several launches in a row
     whole_mlp: bool = False  # one launch that multiplies by an expert's input and output weights
+    # For experts: whether this grid goes with so many (token, expert) pairs and experts, whatever N and K are.
+    fits_pairs: Callable[[int, int], bool] | None = None
+    moves_rows: bool = False  # a collective that changes which tokens a rank holds
     rows: int = 0  # tokens that it processes
     rows_certain: bool = True
     feeds: str = ""  # the scaling of the GEMMs that read its quantised output

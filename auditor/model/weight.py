@@ -13,6 +13,7 @@ class Weight:
     dtype: str | None = None  # where the weight fits only the kernels for its quantisation
     experts: int | None = None  # on this rank; N and K are one expert's
     top_k: int | None = None
+    padded: bool = False  # the engine may round N and K up for its kernel
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Hypothesis:
 
     name: str  # of the model, for messages
     weights: tuple[Weight, ...]  # each distinct one, in the order of a forward pass
+    complete: bool = False  # it lists every weight that runs, as the engine holds it
     tp: int = 1
     ep: int = 1
     layers: int | None = None

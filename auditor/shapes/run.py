@@ -164,6 +164,8 @@ def _reduce_rank(trace: Trace, key: tuple[int, int], annotations: Annotations, o
                 group,
                 helper_rows,
                 owners,
+                result.steps.kind,
+                np.isin(np.arange(len(roles)), [c for c, k in kernels.items() if k.feeds or k.role == Role.QUANTISE]),
                 hidden,
             )
         )
