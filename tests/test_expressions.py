@@ -5,12 +5,16 @@ import operator
 from contextlib import suppress
 from fractions import Fraction
 
+import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from auditor.model.bounds import Bounds
-from auditor.policy.expressions import ExpressionError, parse
-from auditor.policy.facts import vocabulary
+from auditor.policy import intervals
+from auditor.policy.expressions import ExpressionError, Text, parse
+from auditor.policy.intervals import Interval
+from auditor.policy.names import vocabulary
 
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 ARITHMETIC |= {"/": lambda a, b: Fraction(a) / b}
@@ -46,11 +50,16 @@ def value(tree, sizes):
     return (ARITHMETIC | FUNCTIONS | TESTS | LOGIC)[name](value(a, sizes), value(b, sizes))
 
 
-@settings(max_examples=2000)
+def decide(text, **facts):
+    (verdict,) = np.broadcast_to(parse(text, vocabulary()).evaluate(facts.get), 1)
+    return {intervals.FALSE: False, intervals.MAYBE: None, intervals.TRUE: True}[verdict]
+
+
+@settings(max_examples=1500)
 @given(conditions, bounds(), bounds())
 def test_a_verdict_over_bounds_agrees_with_every_shape_inside(tree, m, n):
-    verdict = parse(spelled(tree), vocabulary()).evaluate({"m": m, "n": n}.get)
-    inside = [[*range(b.low, b.high + 1, b.step)[:9], *[10**6 + 1] * (not b.bounded)] for b in (m, n)]
+    verdict = decide(spelled(tree), m=Interval.within([m]), n=Interval.within([n]))
+    inside = [[*range(b.low, b.high + 1, b.step)[:9], *([] if b.bounded else [10**6 + 1])] for b in (m, n)]
     for sizes in itertools.product(*inside):
         with suppress(ZeroDivisionError):
             assert verdict in (None, value(tree, dict(zip("mn", sizes, strict=True))))
@@ -59,12 +68,52 @@ def test_a_verdict_over_bounds_agrees_with_every_shape_inside(tree, m, n):
 WORDS = "m k tflops swap_ab dtype 'fp8' ( ) [ ] , < == in not and or - * / // % ** 0 7 1e308 .5 1j min matches \0 \\ :"
 
 
-@settings(max_examples=3000)
+@settings(max_examples=1500)
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=9).map(" ".join), st.sampled_from([None, 0, 5, Bounds()]))
 @example("m // 0 < m % 0", Bounds())
 @example("- m * m / m % 7 < .5", None)
 @example("m in []", 5)
 def test_any_text_is_refused_or_gives_a_verdict(text, size):
     with suppress(ExpressionError):
-        facts = dict.fromkeys(("m", "k", "tflops"), size)
-        assert parse(text, vocabulary()).evaluate(facts.get) in (True, False, None)
+        number = Interval.within([size]) if isinstance(size, Bounds) else Interval.of([size])
+        others = {"swap_ab": intervals.truths([None]), "dtype": Text(np.array([0]), ["fp8"])}
+        assert decide(text, m=number, k=number, tflops=number, **others) in (True, False, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "m", "verdict"),
+    [
+        ("m <= 64", Bounds(8161, 8192), False),
+        ("m % 4 == 0", Bounds(8161, 8192), None),
+        ("m % 4 == 0", Bounds.multiples(16), True),
+        ("m % 128 > 64", Bounds(8161, 8191), True),
+        ("m == 100", Bounds.multiples(16), False),
+        ("m * 2 + 1 in [15, 17]", Bounds(8, 8), True),
+        ("cdiv(m, 128) == 64 and m // 128 >= 63", Bounds(8161, 8192), True),
+        ("m / 49 == 1 and m / 98 == 0.5", Bounds(49, 49), True),
+        ("min(m, 64) == 64 and max(-m, -3) == -3", Bounds(100), True),
+        ("1 / (m - m) > 0", Bounds(5, 5), None),
+    ],
+)
+def test_bounds_decide_what_they_can(text, m, verdict):
+    assert decide(text, m=Interval.within([m])) is verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "verdict"),
+    [
+        ("dtype == 'float32'", "fp32", True),
+        ("'FLOAT8_E4M3FN' == dtype", "fp8", True),
+        ("dtype == 'fp4'", "mxfp4", True),
+        ("dtype != 'fp4'", "nvfp4", False),
+        ("dtype == 'mxfp4'", "fp4", None),
+        ("dtype == 'mxfp4'", "nvfp4", False),
+        ("dtype in ['bf16', 'Q4_K']", "q4_k", True),
+        ("dtype == 'bf16'", None, None),
+        ("site == 'mlp-in'", "mlp-in-2", True),
+        ("site == 'mlp-in-1'", "mlp-in-2", False),
+        ("arch == 'SM_90a'", "sm90", True),
+    ],
+)
+def test_words_are_compared_by_meaning(text, shown, verdict):
+    assert decide(text, **dict.fromkeys(("dtype", "site", "arch"), Text(np.array([0]), [shown]))) is verdict

@@ -2,15 +2,15 @@
 
 import pandas as pd
 
-from auditor.api.reading import Files, load_policies
-from auditor.policy.loading import shipped
+from auditor.api.reading import Files, as_paths
+from auditor.policy.loading import load_policies, shipped
 
 
 def list_rules(rules: Files | None = None) -> pd.DataFrame:
     """One row for each rule of these policies, or of the shipped ones."""
-    policies = shipped() if rules is None else load_policies(rules)
+    policies = shipped() if rules is None else load_policies(as_paths(rules))
     rows = [
-        (policy.file.name, rule.id, rule.severity, " ".join(policy.scope.arch) or "any")
+        (policy.file.name, rule.id, rule.severity, " ".join(rule.scopes[1].arch or rule.scopes[0].arch) or "any")
         for policy in policies
         for rule in policy.rules
     ]

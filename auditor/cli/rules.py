@@ -28,13 +28,18 @@ def list_rules(context: Context, rules: Files = None, format: o.Formats = None, 
 @app.command()
 def check(rules: Files = None) -> None:
     """Check policies, and the tuning tables that they name, without a trace."""
-    from auditor.policy.loading import load_policy, shipped
+    from auditor.policy.loading import check_waivers, load_policy, shipped
     from auditor.policy.tables import Tables
 
-    faults = []
-    for name in rules or [Path(policy.file.name) for policy in shipped()]:
+    faults, policies = [], {}
+    for name in rules or [policy.file for policy in shipped()]:
         try:
-            policy = load_policy(name)
+            policies[name if rules else Path(name.name)] = load_policy(name)
+        except InputError as error:
+            faults.append(str(error))
+    for name, policy in policies.items():
+        try:
+            check_waivers(policy, list(policies.values()))
             faults += Tables(policy.tables).problems
             print(printable(f"{name}: valid, rules: {len(policy.rules)}"))
         except InputError as error:

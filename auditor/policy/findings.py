@@ -7,7 +7,7 @@ from auditor.model.group import Group
 from auditor.model.path import Path
 
 
-@dataclass
+@dataclass(slots=True)
 class Flagged:
     group: Group
     instead: Path | None = None

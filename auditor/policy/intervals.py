@@ -1,49 +1,89 @@
-"""Arithmetic and comparison on numbers known only within bounds. A truth value is True, False or None (undecided)."""
+"""Arithmetic and logic on values that are known only within bounds, for many launches at once.
 
-import math
+Every function takes arrays with one element for each group of launches, or scalars that stand for all of them.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
-from auditor.model.bounds import Bounds
+import numpy as np
 
-Truth = bool | None
+from auditor.model.bounds import UNBOUNDED, Bounds
+
+Truth = bool | None  # None is undecided
+Truths = np.ndarray  # of the three values below, which are ordered so that `and` is the least and `or` the greatest
+FALSE, MAYBE, TRUE = np.int8(0), np.int8(1), np.int8(2)
 _EXACT = 2.0**53  # floats hold every integer below this
 
 
-class Interval(NamedTuple):
-    """Every value lies in [low, high]. With a `step`, each is also a whole multiple of it."""
+def truths(values: Sequence[Truth]) -> Truths:
+    return np.array([MAYBE if value is None else TRUE if value else FALSE for value in values], np.int8)
 
-    low: float = -math.inf
-    high: float = math.inf
-    step: int = 0
+
+def _decided(true: np.ndarray, false: np.ndarray) -> Truths:
+    return MAYBE + true.astype(np.int8) - false.astype(np.int8)
+
+
+def negation(truth: Truths) -> Truths:
+    return TRUE - truth
+
+
+def conjunction(*parts: Truths) -> Truths:
+    return reduce(np.minimum, parts, np.asarray(TRUE))
+
+
+def disjunction(*parts: Truths) -> Truths:
+    return reduce(np.maximum, parts, np.asarray(FALSE))
+
+
+def unanimous(verdicts: set[Truth]) -> Truth:
+    return next(iter(verdicts)) if len(verdicts) == 1 else None
+
+
+class Interval(NamedTuple):
+    """Each value lies in [low, high]. Where `step` is not 0, the value is also a whole multiple of it."""
+
+    low: np.ndarray
+    high: np.ndarray
+    step: np.ndarray
 
     @classmethod
-    def of(cls, value: "float | Bounds | Interval | None") -> "Interval":
-        if isinstance(value, Interval):
-            return value
-        if isinstance(value, Bounds):
-            return (
-                cls.of(value.low)
-                if value.value
-                else cls(value.low, value.high if value.bounded else math.inf, value.step)
-            )
-        if value is None or not math.isfinite(value):
-            return cls()
-        return cls(float(value), float(value), max(abs(int(value)), 1) if value % 1 == 0 and abs(value) < _EXACT else 0)
+    def of(cls, values: float | Sequence[float | None]) -> "Interval":
+        """Numbers that are known exactly, or as None not at all."""
+        array = np.asarray(values, float)
+        return spanning([array])
+
+    @classmethod
+    def within(cls, bounds: Sequence[Bounds] | np.ndarray) -> "Interval":
+        low, high, step = np.asarray(bounds, np.int64).reshape(-1, 3).T
+        return spanning([low.astype(float), np.where(high < UNBOUNDED, high, np.inf)], step)
 
     @property
-    def exact(self) -> bool:
+    def exact(self) -> np.ndarray:
         return self.low == self.high
 
+    def take(self, rows: np.ndarray) -> "Interval":
+        return Interval(self.low[rows], self.high[rows], self.step[rows])
 
-def _spanning(values: list[float], step: int = 0) -> Interval:
-    if any(math.isnan(value) for value in values):
-        return Interval()
-    low, high = min(values), max(values)
-    return Interval.of(low) if low == high else Interval(low, high, step if step < _EXACT else 0)
+
+def spanning(corners: Sequence[np.ndarray], step: np.ndarray | int = 0) -> Interval:
+    """From the least of the corners to the greatest. A corner that is not a number leaves the value unknown."""
+    low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+    unknown = ~((low < np.inf) & (high > -np.inf))
+    # An exact whole number is a multiple of itself, and 0 is a multiple of 1.
+    own_step = np.where(low == np.floor(low), np.maximum(np.abs(low), 1), 0)
+    steps = np.where(low == high, own_step, step)
+    steps = np.where(unknown | (steps >= _EXACT), 0, steps).astype(np.int64)
+    return Interval(np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high), steps)
+
+
+def _common_step(a: Interval, b: Interval) -> np.ndarray:
+    return np.where((a.step > 0) & (b.step > 0), np.gcd(a.step, b.step), 0)
 
 
 def add(a: Interval, b: Interval) -> Interval:
-    return _spanning([a.low + b.low, a.high + b.high], math.gcd(a.step, b.step) if a.step and b.step else 0)
+    return spanning([a.low + b.low, a.high + b.high], _common_step(a, b))
 
 
 def negate(a: Interval) -> Interval:
@@ -55,18 +95,20 @@ def subtract(a: Interval, b: Interval) -> Interval:
 
 
 def multiply(a: Interval, b: Interval) -> Interval:
-    return _spanning([x * y if x and y else 0.0 for x in a[:2] for y in b[:2]], a.step * b.step)
+    corners = [np.where((x == 0) | (y == 0), 0.0, x * y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    return spanning(corners, a.step.astype(float) * b.step)
 
 
 def divide(a: Interval, b: Interval) -> Interval:
-    if b.low <= 0 <= b.high:
-        return Interval()
     # Where both are unbounded the quotient can be anything of that sign, which the other corners already span.
-    return _spanning([0.0 if math.isinf(y) else x / y for x in a[:2] for y in b[:2]])
+    corners = [np.where(np.isinf(y), 0.0, x / y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    by_zero = (b.low <= 0) & (b.high >= 0)
+    return spanning([*corners, np.where(by_zero, np.nan, corners[0])])
 
 
 def floor_divide(a: Interval, b: Interval) -> Interval:
-    return _spanning([math.floor(x) if math.isfinite(x) else x for x in divide(a, b)[:2]], 1)
+    quotient = divide(a, b)
+    return spanning([np.floor(quotient.low), np.floor(quotient.high)], 1)
 
 
 def ceil_divide(a: Interval, b: Interval) -> Interval:
@@ -74,46 +116,33 @@ def ceil_divide(a: Interval, b: Interval) -> Interval:
 
 
 def modulo(a: Interval, b: Interval) -> Interval:
-    if b.low <= 0:
-        return Interval()
-    step = math.gcd(a.step, b.step) if a.step and b.step else 0
-    if b.exact and step and a.step % b.low == 0:
-        return Interval.of(0)
-    if b.exact and math.isfinite(a.high - a.low) and a.low // b.low == a.high // b.low:
-        return _spanning([a.low % b.low, a.high % b.low], step)
-    return _spanning([0, b.high - step], step)
+    step = _common_step(a, b)
+    always_zero = b.exact & (step == b.low)
+    in_one_period = b.exact & np.isfinite(a.high - a.low) & (a.low // b.low == a.high // b.low)
+    cases = [b.low <= 0, always_zero, in_one_period]
+    low = np.select(cases, [np.nan, 0.0, a.low % b.low], 0.0)
+    high = np.select(cases, [np.nan, 0.0, a.high % b.low], b.high - step)
+    return spanning([low, high], step)
 
 
 def minimum(a: Interval, b: Interval) -> Interval:
-    return _spanning([min(a.low, b.low), min(a.high, b.high)], math.gcd(a.step, b.step) if a.step and b.step else 0)
+    return spanning([np.minimum(a.low, b.low), np.minimum(a.high, b.high)], _common_step(a, b))
 
 
 def maximum(a: Interval, b: Interval) -> Interval:
     return negate(minimum(negate(a), negate(b)))
 
 
-def less(a: Interval, b: Interval) -> Truth:
-    return True if a.high < b.low else False if a.low >= b.high else None
+def less(a: Interval, b: Interval) -> Truths:
+    return _decided(a.high < b.low, a.low >= b.high)
 
 
-def equal(a: Interval, b: Interval) -> Truth:
-    if a.exact and b.exact:
-        return a.low == b.low
-    off_step = any(x.exact and y.step and x.low % y.step for x, y in ((a, b), (b, a)))
-    return False if a.high < b.low or b.high < a.low or off_step else None
+def equal(a: Interval, b: Interval) -> Truths:
+    apart = (a.high < b.low) | (b.high < a.low) | _between_steps(a, b) | _between_steps(b, a)
+    return _decided(a.exact & b.exact & ~apart, apart)
 
 
-def negation(truth: Truth) -> Truth:
-    return None if truth is None else not truth
-
-
-def conjunction(*truths: Truth) -> Truth:
-    return False if False in truths else None if None in truths else True
-
-
-def disjunction(*truths: Truth) -> Truth:
-    return True if True in truths else None if None in truths else False
-
-
-def unanimous(truths: set[Truth]) -> Truth:
-    return next(iter(truths)) if len(truths) == 1 else None
+def _between_steps(a: Interval, b: Interval) -> np.ndarray:
+    """Where `a` is exact, and is no multiple of the step of `b`."""
+    steps = a.low / b.step
+    return a.exact & (b.step > 0) & (steps != np.floor(steps))

@@ -2,133 +2,173 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path as File
 
+import numpy as np
+
 from auditor.model.group import Group
-from auditor.model.path import Path
 from auditor.policy import intervals as iv
-from auditor.policy.estimates import Comparables
+from auditor.policy.alternatives import Alternatives
 from auditor.policy.expressions import Lookup
-from auditor.policy.facts import TABLE_FACTS, Facts, Peers
-from auditor.policy.findings import Finding, Flagged, ranked
-from auditor.policy.loading import Policy, Rule
-from auditor.policy.tables import Tables, Untuned
-
-HOLDS, VIOLATED, UNDECIDED, WAIVED = "holds", "violated", "undecided", "waived"
-
-
-@dataclass
-class Tally:
-    """One rule's verdicts."""
-
-    policy: str
-    rule: Rule
-    groups: dict[str, list[Group]] = field(default_factory=lambda: defaultdict(list))
-
-    def launches(self, verdict: str) -> int:
-        return sum(group.launches for group in self.groups[verdict])
+from auditor.policy.facts import Facts
+from auditor.policy.findings import Finding, ranked
+from auditor.policy.intervals import Truths
+from auditor.policy.judgement import HOLDS, UNCONCERNED, UNDECIDED, VERDICTS, VIOLATED, WAIVED, Judgement, Tally
+from auditor.policy.loading import TABLES_POLICY, load_policy, shipped
+from auditor.policy.names import EXPERT_NAMES
+from auditor.policy.patterns import is_path  # noqa: F401  # LEGACY
+from auditor.policy.peers import Peers
+from auditor.policy.rules import Policy, Rule, RuleKey, Scope, Waiver
+from auditor.policy.tables import Tables
 
 
-@dataclass
-class Judgement:
-    findings: list[Finding] = field(default_factory=list)
-    tallies: list[Tally] = field(default_factory=list)
-    untuned: list[Untuned] = field(default_factory=list)
-    table_problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def explained(self) -> set[Group]:
-        """Flagged or waived, and so no suspects."""
-        return {group for tally in self.tallies for verdict in (VIOLATED, WAIVED) for group in tally.groups[verdict]}
-
-    @property
-    def judged(self) -> set[Group]:
-        return {
-            group for tally in self.tallies for verdict in (HOLDS, VIOLATED, WAIVED) for group in tally.groups[verdict]
-        }
-
-
-def verdict(rule: Rule, facts: Facts) -> str:
-    def broken(lookup: Lookup) -> iv.Truth:
-        applies = rule.when.evaluate(lookup)
-        return False if applies is False else iv.conjunction(applies, iv.negation(rule.expect.evaluate(lookup)))
-
-    truth = facts.decide(broken)
-    if truth is False:
-        return HOLDS
-    waived = iv.disjunction(*(facts.truth(waiver) for waiver in rule.waivers))
-    return WAIVED if waived else VIOLATED if truth and waived is False else UNDECIDED
+def choose_policies(given: Sequence[Policy] | None, peers: Peers, has_tables: bool) -> list[Policy]:
+    """Those given, or for None the shipped ones that fit. Tables that no rule checks bring a policy of their own."""
+    if given is None:
+        examples = peers.by_scope.examples
+        given = [
+            policy
+            for policy in shipped()
+            if policy.file.name != TABLES_POLICY and any(policy.scope.may_hold(group) for group in examples)
+        ]
+    if has_tables and not any(rule.checks_tables and not rule.tables for policy in given for rule in policy.rules):
+        return [*given, load_policy(TABLES_POLICY)]
+    return list(given)
 
 
 def judge(policies: Sequence[Policy], peers: Peers, table_places: Sequence[File] = ()) -> Judgement:
+    """`table_places` serve the rules whose policies name no tables."""
     result = Judgement()
-    loaded: dict[tuple[File, ...], Tables] = {}
-    for policy in policies:
-        places, arch = policy.tables or tuple(table_places), "".join(policy.scope.arch[:1])
-        is_new = places not in loaded
-        tables = loaded[places] = Tables(places, arch) if is_new else loaded[places]
-        in_scope = [Facts(g, peers, tables) for g in peers.groups if policy.scope.covers(g.rank.gpu, g.path)]
-        if is_new and places:
-            _report_tables(tables, peers.groups, result)
-        for rule in policy.rules:
-            tally = Tally(policy.file.name, rule)
-            finding = Finding(rule.id, rule.severity, [], 0, rule.when.text, rule.expect.text, policy.file.name)
-            for facts in (each for each in in_scope if rule.scope.covers(each.group.rank.gpu, each.group.path)):
-                if TABLE_FACTS & rule.expect.names and places and not tables.covers(facts.group):
-                    continue
-                found = verdict(rule, facts)
-                tally.groups[found].append(facts.group)
-                finding.considered += facts.group.launches * (found == VIOLATED or bool(facts.truth(rule.when)))
-                if found == VIOLATED:
-                    finding.flagged.append(Flagged(facts.group, _instead(policy, rule, facts, tables)))
-            result.tallies += [tally] if tally.groups else []
-            if finding.flagged:
-                estimate(finding, tally.groups[HOLDS], peers.groups)
-                result.findings.append(replace(finding, reason=rule.reason, evidence=rule.evidence, advice=rule.advice))
+    waivers: dict[str, list[Waiver]] = defaultdict(list)
+    for waiver in dict.fromkeys(waiver for policy in policies for waiver in policy.waivers):
+        waivers[waiver.rule].append(waiver)
+    rules = {rule.key: rule for policy in policies for rule in policy.rules}
+    alternatives = Alternatives(peers)
+    judges: dict[tuple[File, ...], _Judge] = {}
+    concerned: set[RuleKey] = set()
+    for rule in rules.values():
+        places = rule.tables or tuple(table_places)
+        if places not in judges:
+            tables = Tables(places, "".join(rule.scopes[0].arch[:1]))
+            judges[places] = _Judge(Facts(peers, tables), alternatives)
+            if places:
+                _report_tables(tables, peers.groups, result)
+        tally = judges[places].apply(rule, [waiver for waiver in waivers[rule.id] if waiver.is_for(rule)], result)
+        if (tally.codes != UNCONCERNED).any():
+            concerned.add(rule.key)
+
     result.findings = ranked(result.findings)
+    for policy in policies:
+        errors = [rule for rule in policy.rules if rule.severity == "error"]
+        if errors and concerned.isdisjoint(rule.key for rule in errors):
+            result.idle[policy.file.name] = _why_idle(policy, errors, peers.by_scope.examples)
+    ids = {rule.id for rule in rules.values()}
+    result.notes += [
+        f"The waiver for {name} does nothing, since no policy in force has that rule. Name its policy under `extends`."
+        for name in waivers
+        if name not in ids
+    ]
     return result
 
 
 def _report_tables(tables: Tables, groups: Sequence[Group], result: Judgement) -> None:
     result.table_problems += tables.problems
+    result.gaps += tables.gaps
     result.untuned += tables.untuned(groups)
     if not any(tables.covers(group) for group in groups):
-        choice = f" They are for {' and '.join(tables.aiter.archs)}; choose with --arch." * bool(tables.aiter.archs)
-        result.notes.append("The tuning tables cover none of these launches." + choice)
+        result.notes.append(f"The tuning tables cover none of these launches. {tables.hint}".strip())
 
 
-def _instead(policy: Policy, rule: Rule, facts: Facts, tables: Tables) -> Path | None:
-    """The first alternative that certainly applies; failing that, the first that may."""
-    group = facts.group
-    truths = [(facts.truth(when), name) for when, name in rule.instead]
-    for wanted in (True, None):
-        for name in (name for truth, name in truths if truth is wanted):
-            return policy.path(name, group.path, group.rank.gpu)
-    if "matches_table" in rule.expect.names and (expected := tables.look_up(group).expected):
-        return replace(group.path, label="table", **expected)
-    return None
+def _why_idle(policy: Policy, rules: Sequence[Rule], examples: Sequence[Group]) -> str:
+    name, gpus = policy.file.name, {group.rank.gpu for group in examples}
+    on_this_gpu = [rule for rule in rules if any(all(scope.fits(gpu) for scope in rule.scopes) for gpu in gpus)]
+    if gpus and not on_this_gpu:
+        wanted = dict.fromkeys(word for rule in rules for scope in rule.scopes for word in scope.arch + scope.gpu)
+        return f"{name} is for {' or '.join(wanted)}, but the trace ran on {', '.join(sorted(map(str, gpus)))}."
+    in_scope = [
+        rule for rule in on_this_gpu if any(all(scope.may_hold(group) for scope in rule.scopes) for group in examples)
+    ]
+    if not in_scope:
+        scopes = [scope for rule in on_this_gpu or rules for scope in rule.scopes]
+        wanted = dict.fromkeys(word for scope in scopes for word in scope.family + scope.dtype)
+        return f"{name} is for {' or '.join(wanted) or 'GEMM'} kernels, and the trace has none."
+    rule = in_scope[0]
+    if rule.checks_tables:
+        return f"{name} checks launches against tuning tables, and those cover none that it is about."
+    condition = rule.when.text if rule.when.names else "grouped"
+    return f"{name} concerned no launch: {rule.id} is about those with `{condition}`, and the trace has none."
 
 
-def estimate(finding: Finding, passing: Sequence[Group], everything: Sequence[Group]) -> None:
-    """Compare each flagged group with launches on the path it should have taken, or else with those that passed."""
-    flagged = {each.group for each in finding.flagged}
-    comparables: dict[tuple, Comparables] = {}
-    for each in finding.flagged:
-        key = (each.instead, each.group.path)
-        if key not in comparables:
-            if target := each.instead:
-                good = [group for group in everything if group not in flagged and is_path(group.path, target)]
-            else:
-                good = [group for group in passing if group.path != each.group.path]
-            comparables[key] = Comparables(good)
-        each.recoverable_ns = comparables[key].recoverable_ns(each.group)
+class _Judge:
+    def __init__(self, facts: Facts, alternatives: Alternatives) -> None:
+        self._facts, self._peers, self._alternatives = facts, facts.peers, alternatives
+        self._by_key = cache(self._scope_by_key)
 
+    def _scope_by_key(self, scope: Scope) -> dict[str, Truths]:
+        kinds = self._peers.by_scope
+        answers = [scope.by_key(group) for group in kinds.examples]
+        keys = answers[0] if answers else ()
+        return {key: iv.truths([answer[key] for answer in answers])[kinds.codes] for key in keys}
 
-def is_path(path: Path, target: Path) -> bool:
-    """Whether a launch took a path that a policy names: by its label, or by every field that both show."""
-    ours, theirs = path.known(), target.known()
-    compared = (ours.keys() & theirs.keys()) - {"label"}
-    described = bool(compared - {"family", "dtype", "out_dtype", "scaling", "layout"})
-    return all(ours[key] == theirs[key] for key in compared) and (described or path.label == target.label)
+    def _in_scope(self, *scopes: Scope) -> Truths:
+        everywhere = np.full(len(self._peers.groups), iv.TRUE)
+        return iv.conjunction(everywhere, *(truths for scope in scopes for truths in self._by_key(scope).values()))
+
+    def _reach(self, rule: Rule) -> Truths:
+        """Which groups a rule can say anything about."""
+        reach, tests = self._in_scope(*rule.scopes), rule.expect.tests
+        if rule.checks_tables and self._facts.tables.given:
+            reach = iv.conjunction(reach, self._facts.has_table)
+        if tests and all(test.names & EXPERT_NAMES for test in tests):
+            reach = iv.conjunction(reach, self._facts.column("grouped"))
+        return reach
+
+    def apply(self, rule: Rule, waivers: Sequence[Waiver], result: Judgement) -> Tally:
+        """Adds the rule's tally and any finding to the result."""
+        facts, reach = self._facts, self._reach(rule)
+        in_scope = np.flatnonzero(reach != iv.FALSE)
+        applies = iv.conjunction(reach[in_scope], facts.truth(rule.when, in_scope))
+        rows = in_scope[applies != iv.FALSE]
+
+        def is_broken(lookup: Lookup) -> Truths:
+            return iv.conjunction(rule.when.evaluate(lookup), iv.negation(rule.expect.evaluate(lookup)))
+
+        broken = iv.conjunction(reach[rows], facts.decide(is_broken, rule.when.names | rule.expect.names, rows))
+        waived = iv.disjunction(
+            *(iv.conjunction(self._in_scope(each.scope)[rows], facts.truth(each.when, rows)) for each in waivers)
+        )
+        cases = {
+            HOLDS: broken == iv.FALSE,
+            WAIVED: waived == iv.TRUE,
+            VIOLATED: (broken == iv.TRUE) & (waived == iv.FALSE),
+        }
+        codes = np.full(len(reach), UNCONCERNED, np.int8)
+        codes[rows] = np.select(list(cases.values()), list(map(VERDICTS.index, cases)), VERDICTS.index(UNDECIDED))
+        undecided = np.flatnonzero(codes == VERDICTS.index(UNDECIDED))
+        tally = Tally(rule, self._peers, codes, self._lacking(rule, waivers, undecided) if len(undecided) else {})
+        if len(in_scope):
+            result.tallies.append(tally)
+        if len(violated := tally.rows(VIOLATED)):
+            passing = np.setdiff1d(in_scope, rows[broken != iv.FALSE], assume_unique=True)
+            finding = Finding(
+                rule.id,
+                rule.severity,
+                flagged=self._alternatives.flag(rule, facts, violated, passing),
+                considered=int(self._peers.launches[in_scope[applies == iv.TRUE]].sum()),
+                when=rule.when.text,
+                expect=rule.expect.text,
+                policy=rule.file.name,
+                reason=rule.reason,
+                evidence=rule.evidence,
+                advice=rule.advice,
+            )
+            result.findings.append(finding)
+        return tally
+
+    def _lacking(self, rule: Rule, waivers: Sequence[Waiver], rows: np.ndarray) -> dict[str, np.ndarray]:
+        found = self._facts.lacking([rule.when, rule.expect, *(waiver.when for waiver in waivers)], rows)
+        for scope in (*rule.scopes, *(waiver.scope for waiver in waivers)):
+            for key, truths in self._by_key(scope).items():
+                found[key] = found.get(key, False) | (truths[rows] == iv.MAYBE)
+        return {name: rows[lacks] for name, lacks in found.items() if lacks.any()}

@@ -1,12 +1,11 @@
 """The form of a policy file. Both the loader's checks and the editors' JSON Schema come from these records."""
 
-import dataclasses
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from auditor.model.path import Path
+from auditor.policy.names import GEMM_FIELDS, PATH_FIELDS
 
 VERSION = 1
 Names = str | list[str]
@@ -28,9 +27,7 @@ class Scope(_Strict):
 
 
 _PATH_FIELDS: list[Any] = [
-    (field.name, (_Size if field.type == int | None else field.type) | None, None)  # type: ignore[operator]
-    for field in dataclasses.fields(Path)
-    if field.name not in ("label", "shared_bytes")
+    (name, (_Size if kind == int | None else kind) | None, None) for name, kind in (PATH_FIELDS | GEMM_FIELDS).items()
 ]
 PathFields: Any = msgspec.defstruct("PathFields", _PATH_FIELDS, bases=(_Strict,))
 NamedKernel: Any = msgspec.defstruct(
@@ -56,7 +53,7 @@ class Rule(_Strict):
 
 
 class Waiver(_Strict):
-    rule: str
+    rule: Annotated[str, Meta(description="The id of a rule, in this policy or in another of the same audit.")]
     reason: str
     when: Condition = True
 
@@ -67,6 +64,7 @@ class Document(_Strict):
     version: Literal[1]
     rules: list[Rule] = []
     name: str = ""
+    extends: Annotated[Names, Meta(description="Policies whose rules this one takes: files, or shipped names.")] = []
     applies_to: Scope = msgspec.field(default_factory=Scope)
     kernels: list[NamedKernel] = []
     paths: dict[str, PathFields] = {}

@@ -45,14 +45,17 @@ class Source:
         self.document = self._convert(data)
 
     def error(self, place: Place, message: str) -> InputError:
-        """Point at the deepest part of `place` that exists."""
+        return InputError(f"{self.where(place)}: {message}")
+
+    def where(self, place: Place) -> str:
+        """The file, and the line of the deepest part of `place` that exists."""
         node = marked = self._root
         for step in place:
             if isinstance(node, yaml.MappingNode):
                 marked, node = next(((key, value) for key, value in node.value if key.value == step), (marked, None))
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 marked = node = node.value[step]
-        return InputError(f"{self.path}:{marked.start_mark.line + 1 if marked else 1}: {message}")
+        return f"{self.path}:{marked.start_mark.line + 1 if marked else 1}"
 
     def _check_nesting(self, text: str) -> None:
         """Ahead of building any node, which recurses in C."""
@@ -99,8 +102,8 @@ class Source:
         if names == ["version"]:
             message = f"this release reads version {schema.VERSION}"
         elif "Invalid enum value" in message:
-            word = message.rpartition("value ")[2]
-            message = f"unknown value {word}; {suggest(word.strip(chr(39)), ('error', 'warning', 'info'))}"
+            word = message.rpartition("value ")[2].strip("'")
+            message = f"unknown value {word!r}; {suggest(word, ('error', 'warning', 'info'))}"
         message = message.replace("Object missing required field", "missing key").replace("`object`", "a mapping")
         raise self.error(place, f"{names[-1]}: {message}" if names else message)
 

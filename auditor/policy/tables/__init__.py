@@ -59,6 +59,9 @@ class Tables:
         self.aiter = aiter_json.AiterTables(files, arch)
         self._tables: list[Table] = [self.aiter, TunedCsv(files), vllm_json.VllmTables(files)]
         self.problems = [problem for table in self._tables for problem in table.problems]
+        self.given = bool(places)
+        self.gaps = [f"A tuning table is malformed: {each}." for each in self.problems if "never chooses" not in each]
+        self.hint = f"They are for {' and '.join(self.aiter.archs)}; choose with --arch." if self.aiter.archs else ""
         self._found: dict[Group, Lookup] = {}
 
     def covers(self, group: Group) -> bool:
