@@ -7,6 +7,7 @@ from typing import NamedTuple
 from auditor.model.group import Group
 from auditor.policy.findings import Finding
 from auditor.suspects.rates import Rates
+from auditor.suspects.signs import slow_quantiser
 
 
 class Part(NamedTuple):
@@ -23,13 +24,17 @@ class Headroom:
 
     def __init__(self, groups: Sequence[Group], rates: Rates, findings: Iterable[Finding]) -> None:
         explained: dict[Group, int] = {}
-        for flagged in (each for finding in findings for each in finding.flagged):
-            if flagged.recoverable_ns is not None:
-                explained[flagged.group] = max(explained.get(flagged.group, 0), flagged.recoverable_ns)
+        self.quantiser_ns = 0  # what could be won back from quantisers, which are no part of GEMM time
+        for finding in findings:
+            if finding.rule == slow_quantiser.RULE and finding.severity == "suspect":
+                self.quantiser_ns += finding.recoverable_ns or 0
+                continue
+            for flagged in finding.flagged:
+                if flagged.recoverable_ns is not None:
+                    explained[flagged.group] = max(explained.get(flagged.group, 0), flagged.recoverable_ns)
         gaps = {
-            group: max(round(group.total_ns - group.launches * work.reachable_ns), 0)
-            for group, work in rates.work.items()
-            if work.reachable_ns
+            group: max(round(group.total_ns - group.launches * reachable.time_ns), 0)
+            for group, reachable in rates.reachable.items()
         }
         self._by_group = gaps | explained
         self.gemm_ns = sum(group.total_ns for group in groups)

@@ -1,0 +1,63 @@
+"""What a library's `advice` module holds: `ADVICE` for suspects, and the kernels that are `OUTCLASSED`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+from auditor import libraries
+from auditor.model.group import Group
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What to do: in general, and then in the terms of an engine. An engine's text follows "In vLLM, "."""
+
+    general: str = ""
+    vllm: str = ""
+    sglang: str = ""
+
+    def text(self, framework: str) -> str:
+        """Where the trace does not show which framework ran, each engine's is given."""
+        engines = (("vllm", "vLLM", self.vllm), ("sglang", "SGLang", self.sglang))
+        own = [f"In {title}, {text}" for name, title, text in engines if text and framework in (name, "")]
+        return " ".join([self.general, *own]).strip()
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For the suspects with these ids, on the library's own kernels."""
+
+    suspects: tuple[str, ...]
+    remedy: Remedy
+    fits: Callable[[Group], bool] = lambda group: True
+
+
+@dataclass(frozen=True)
+class Outclassed:
+    """A kernel that others beat by a known factor. For one that widens its weights, once it is compute-bound."""
+
+    fits: Callable[[Group], bool]
+    speedup: float
+    why: str
+
+
+@cache
+def _modules(family: str) -> tuple[ModuleType, ...]:
+    return tuple(
+        module
+        for module in libraries.parts("advice")
+        if family in import_module(str(module.__package__)).LIBRARY.families
+    )
+
+
+def remedies(suspect: str, group: Group) -> Iterator[Remedy]:
+    """The most specific first."""
+    for module in _modules(group.path.family):
+        yield from (each.remedy for each in module.ADVICE if suspect in each.suspects and each.fits(group))
+
+
+def outclassed(group: Group) -> Outclassed | None:
+    known = (each for module in _modules(group.path.family) for each in getattr(module, "OUTCLASSED", ()))
+    return next((each for each in known if each.fits(group)), None)

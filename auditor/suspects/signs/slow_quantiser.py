@@ -1,0 +1,32 @@
+"""A quantiser that outlasts the GEMM whose input it prepares."""
+
+from collections.abc import Iterator, Sequence
+
+from auditor.libraries.advising import Remedy
+from auditor.model.group import Group
+from auditor.suspects.rates import Rates
+from auditor.suspects.reach import LAUNCH_NS, speeds
+from auditor.suspects.sign import Sign
+
+RULE = "slow-quantiser"
+BYTES_PER_ELEMENT = 3  # it reads two and writes one
+MIN_SLOWDOWN = 2  # beside a plain copy of as many bytes. A narrow weight's GEMM is quicker than any quantiser
+REMEDY = Remedy(
+    "Use a faster quantiser, or fuse it into the norm or activation before it.",
+    vllm="set fuse_norm_quant and fuse_act_quant in the pass_config of --compilation-config.",
+)
+
+
+def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
+    for group in groups:
+        if group.quantiser_ns <= group.time_ns:
+            continue
+        quantiser_ns, best = group.quantiser_ns / group.launches, speeds(group.rank.gpu)
+        m, _, k = group.shape.hull
+        if best and m.bounded and k.bounded:
+            needed_ns = best.launch_ns + m.high * k.high * BYTES_PER_ELEMENT / best.gb_per_s
+        else:
+            needed_ns = max(LAUNCH_NS, group.time_ns / group.launches)  # the GEMM reads the same input, and more
+        if quantiser_ns > MIN_SLOWDOWN * needed_ns:
+            reason = f"Quantising the input takes {group.quantiser_ns / group.time_ns:.1f} times as long as the GEMM."
+            yield Sign(RULE, group, reason, REMEDY, quantiser_ns - needed_ns, "", "")
