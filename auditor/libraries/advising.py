@@ -17,12 +17,16 @@ class Remedy:
     general: str = ""
     vllm: str = ""
     sglang: str = ""
+    pytorch: str = ""  # also for the engines that are built on it, where they have no text of their own
+    llama_cpp: str = ""
 
     def text(self, framework: str) -> str:
-        """Where the trace does not show which framework ran, each engine's is given."""
-        engines = (("vllm", "vLLM", self.vllm), ("sglang", "SGLang", self.sglang))
-        own = [f"In {title}, {text}" for name, title, text in engines if text and framework in (name, "")]
-        return " ".join([self.general, *own]).strip()
+        """Where the trace does not show which engine ran, each one's is given."""
+        engines = {"vLLM": self.vllm, "SGLang": self.sglang, "PyTorch": self.pytorch, "llama.cpp": self.llama_cpp}
+        if framework:
+            own = {name: text for name, text in engines.items() if name.lower() == framework and text}
+            engines = own or ({} if framework == "llama.cpp" else {"PyTorch": self.pytorch})
+        return " ".join([self.general, *(f"In {name}, {text}" for name, text in engines.items() if text)]).strip()
 
 
 @dataclass(frozen=True)

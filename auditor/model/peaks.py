@@ -81,31 +81,32 @@ class _Model(NamedTuple):
     sms: int
     tflops: float  # of 16-bit operands, summed in FP32; GeForce parts do that at half rate
     gb_per_s: float
+    fp32_tflops: float = 0  # of a part whose matrix units are held below its architecture's rate
 
 
 # The first that fits a name is taken. An MI250 is one of its two dies, as the driver shows it.
 _MODELS = (
     _Model("V100", "sm70", 80, 112, 900),
     _Model("T4", "sm75", 40, 65, 320),
-    _Model("RTX 2080 Ti", "sm75", 68, 54, 616),
+    _Model("RTX 2080 Ti", "sm75", 68, 54, 616, 13),
     _Model("A100 40GB", "sm80", 108, 312, 1555),
     _Model("A100 PCIe", "sm80", 108, 312, 1935),
     _Model("A100", "sm80", 108, 312, 2039),
     _Model("A30", "sm80", 56, 165, 933),
     _Model("A10", "sm86", 72, 125, 600),
-    _Model("A10G", "sm86", 80, 70, 600),
+    _Model("A10G", "sm86", 80, 70, 600, 35),
     _Model("A40", "sm86", 84, 150, 696),
     _Model("RTX A6000", "sm86", 84, 155, 768),
-    _Model("RTX 3090", "sm86", 82, 71, 936),
+    _Model("RTX 3090", "sm86", 82, 71, 936, 36),
     _Model("L4", "sm89", 58, 121, 300),
-    _Model("L20", "sm89", 92, 119, 864),
-    _Model("L40", "sm89", 142, 181, 864),
+    _Model("L20", "sm89", 92, 119, 864, 60),
+    _Model("L40", "sm89", 142, 181, 864, 90),
     _Model("L40S", "sm89", 142, 362, 864),
     _Model("RTX 6000 Ada", "sm89", 142, 364, 960),
-    _Model("RTX 4090", "sm89", 128, 165, 1008),
-    _Model("RTX 4080", "sm89", 76, 97, 717),
-    _Model("H20 3e", "sm90", 78, 148, 4800),
-    _Model("H20", "sm90", 78, 148, 4000),
+    _Model("RTX 4090", "sm89", 128, 165, 1008, 83),
+    _Model("RTX 4080", "sm89", 76, 97, 717, 49),
+    _Model("H20 3e", "sm90", 78, 148, 4800, 44),
+    _Model("H20", "sm90", 78, 148, 4000, 44),
     _Model("H100 PCIe", "sm90", 114, 756, 2000),
     _Model("H800 PCIe", "sm90", 114, 756, 2000),
     _Model("H100 NVL", "sm90", 132, 835, 3900),
@@ -121,8 +122,8 @@ _MODELS = (
     _Model("RTX PRO 6000 Server", "sm120", 188, 468, 1597),
     _Model("RTX PRO 6000 Max Q", "sm120", 188, 439, 1792),
     _Model("RTX PRO 6000", "sm120", 188, 504, 1792),
-    _Model("RTX 5090", "sm120", 170, 210, 1792),
-    _Model("RTX 5080", "sm120", 84, 113, 960),
+    _Model("RTX 5090", "sm120", 170, 210, 1792, 105),
+    _Model("RTX 5080", "sm120", 84, 113, 960, 56),
     _Model("GB10", "sm121", 48, 125, 273),
     _Model("MI100", "gfx908", 120, 185, 1229),
     _Model("MI210", "gfx90a", 104, 181, 1638),
@@ -176,6 +177,8 @@ def data_sheet(gpu: Gpu) -> Peak | None:
     part = min(gpu.sms / model.sms, 1) if gpu.sms and not model.arch.startswith("gfx1") else 1
     per_clock = architecture.flops_per_clock
     tflops = {unit: part * model.tflops * flops / per_clock["fp16"] for unit, flops in per_clock.items()}
+    if model.fp32_tflops:
+        tflops["fp32"] = part * model.fp32_tflops
     return Peak(tflops, part * model.gb_per_s, architecture.cache_mib * MIB, model.name)
 
 

@@ -16,6 +16,9 @@ class Disagreement:
     lacked: set[Path] = field(default_factory=set)
     beside: Rank | None = None  # the fastest rank, if there is no majority
 
+    def __iter__(self):  # LEGACY
+        return iter((self.took, self.lacked))
+
 
 def cohorts(groups: Sequence[Group]) -> list[dict[Rank, list[Group]]]:
     """The sets of two or more ranks that have one kind of GPU and launch equally many GEMMs."""

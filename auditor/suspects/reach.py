@@ -20,13 +20,23 @@ class Speeds(NamedTuple):
 # Printed by benchmarks/fit_reach.py. The NVIDIA rows are fitted to the measurements of NVIDIA's AIConfigurator
 # (Apache-2.0), and the AMD rows to the times in the tuning tables of AMD's aiter (MIT).
 MEASURED = {
-    "A100": Speeds(6994, 1548, {"fp16": 243, "int8": 542}),
+    "A100": Speeds(7000, 1545, {"fp16": 242, "int8": 531}),
+    "L40S": Speeds(4400, 723, {BLOCK_FP8: 270, "fp16": 258, "fp8": 374, "int8": 574}),
+    "H100": Speeds(3700, 3018, {BLOCK_FP8: 1253, "fp16": 815, "fp8": 1207}),
+    "H200": Speeds(3800, 4319, {BLOCK_FP8: 1248, "fp16": 825, "fp8": 1295, "int8": 989}),
+    "B200": Speeds(3100, 6291, {BLOCK_FP8: 2647, "fp16": 1618, "fp4": 4361, "fp8": 2333}),
+    "B300": Speeds(3000, 6324, {BLOCK_FP8: 3027, "fp16": 1864, "fp4": 4367, "fp8": 2724}),
+    "GB200": Speeds(3200, 6515, {BLOCK_FP8: 2792, "fp16": 1827, "fp4": 4770, "fp8": 2515}),
+    "GB300": Speeds(3200, 6304, {BLOCK_FP8: 3157, "fp16": 1983, "fp4": 4436, "fp8": 2774}),
+    "RTX PRO 6000 Server": Speeds(4500, 1508, {BLOCK_FP8: 557, "fp16": 404, "fp4": 1224, "fp8": 713}),
+    "MI300X": Speeds(5100, 2406, {BLOCK_FP8: 798}),
+    "MI355X": Speeds(4100, 5475, {BLOCK_FP8: 1388, "fp16": 1399, "fp4": 4361, "fp8": 2353}),
 }
 
-# Shares of the data sheet for any other GPU or unit: about the lowest in the table above, so as not to overpromise.
+# Shares of the data sheet for any other GPU or unit: from the low end of the table above, so as not to overpromise.
 NVIDIA_SHARE, AMD_SHARE = 0.7, 0.5  # of arithmetic on 16 bits or more
 NARROW_SHARE = 0.6  # of those, for 8 bits or fewer
-MEMORY_SHARE = 0.7
+NVIDIA_MEMORY_SHARE, AMD_MEMORY_SHARE = 0.75, 0.6
 LAUNCH_NS = 5000
 
 # Beside dense kernels on the H100 and H200 captures in traces/vllm.
@@ -40,14 +50,15 @@ def speeds(gpu: Gpu) -> Speeds | None:
     sheet = data_sheet(gpu)
     if not sheet:
         return None
-    share = AMD_SHARE if gpu.arch.startswith("gfx") else NVIDIA_SHARE
+    is_amd = gpu.arch.startswith("gfx")
+    share, memory_share = (AMD_SHARE, AMD_MEMORY_SHARE) if is_amd else (NVIDIA_SHARE, NVIDIA_MEMORY_SHARE)
     tflops = {
         unit: rate * share * (NARROW_SHARE if unit in ("fp8", "int8", "fp4") else 1)
         for unit, rate in sheet.tflops.items()
     }
     if measured := MEASURED.get(sheet.model):
         return measured._replace(tflops=tflops | measured.tflops)
-    return Speeds(LAUNCH_NS, sheet.gb_per_s * MEMORY_SHARE, tflops)
+    return Speeds(LAUNCH_NS, sheet.gb_per_s * memory_share, tflops)
 
 
 def widens_weights(gemm: Gemm) -> bool:

@@ -11,7 +11,9 @@ MIN_LOOP = 16  # GEMMs between two norms. A dense block has up to 7, and a loop 
 SMALL_NS = 100_000  # a longer launch loses little to its start and its last wave
 USUAL_SPEEDUP = 2  # llama.cpp#18202 reports more, for 128 experts
 REMEDY = Remedy(
-    "Multiply all experts in one grouped launch, such as PyTorch's grouped_mm or a serving engine's fused MoE kernel."
+    "Multiply all experts in one grouped launch.",
+    pytorch="torch.nn.functional.grouped_mm does that.",
+    llama_cpp="upgrade, or build with -DGGML_CUDA_FORCE_MMQ=ON and without GGML_CUDA_FORCE_CUBLAS.",
 )
 
 

@@ -10,7 +10,8 @@ from auditor.suspects.sign import Sign
 
 RULE = "slow-quantiser"
 BYTES_PER_ELEMENT = 3  # it reads two and writes one
-MIN_SLOWDOWN = 2  # beside a plain copy of as many bytes. A narrow weight's GEMM is quicker than any quantiser
+MIN_SLOWDOWN = 2  # beside a plain copy of as many bytes
+WIDE_N = 2048  # from about here, a GEMM takes twice as long as such a copy of its input
 REMEDY = Remedy(
     "Use a faster quantiser, or fuse it into the norm or activation before it.",
     vllm="set fuse_norm_quant and fuse_act_quant in the pass_config of --compilation-config.",
@@ -22,11 +23,13 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
         if group.quantiser_ns <= group.time_ns:
             continue
         quantiser_ns, best = group.quantiser_ns / group.launches, speeds(group.rank.gpu)
-        m, _, k = group.shape.hull
+        m, n, k = group.shape.hull
         if best and m.bounded and k.bounded:
             needed_ns = best.launch_ns + m.high * k.high * BYTES_PER_ELEMENT / best.gb_per_s
+        elif n.high >= WIDE_N:
+            needed_ns = max(LAUNCH_NS, group.time_ns / group.launches / 2)
         else:
-            needed_ns = max(LAUNCH_NS, group.time_ns / group.launches)  # the GEMM reads the same input, and more
+            continue
         if quantiser_ns > MIN_SLOWDOWN * needed_ns:
             reason = f"Quantising the input takes {group.quantiser_ns / group.time_ns:.1f} times as long as the GEMM."
             yield Sign(RULE, group, reason, REMEDY, quantiser_ns - needed_ns, "", "")
