@@ -1,4 +1,4 @@
-"""Lets a result show itself in a notebook or at a prompt. Reports come later in the import order, so they load on use."""
+"""Lets a result show itself in a notebook. Reports come later in the import order, so they load on use."""
 
 import importlib
 

@@ -14,7 +14,7 @@ _VIEWS: dict[Any, View] = {**audit.VIEWS, **diff.VIEWS, **evidence.VIEWS}
 
 
 def render(result: Any, format: str = "table", full: bool = False) -> str:
-    """`full` lifts the terminal table's limit of one screen; the other formats have none."""
+    """`full` lifts the limits of one screen for a table, and of a pull request for Markdown."""
     return b"".join(pieces(result, format, full)).decode()
 
 
@@ -24,6 +24,8 @@ def pieces(result: Any, format: str = "table", full: bool = False) -> Iterator[b
     match format:
         case "table":
             return _whole(text.terminal(view.blocks(result, full) if view else listing.blocks(result)))
+        case "md" if view and view.markdown:
+            return _whole(text.markdown(view.markdown(result, full)))
         case "md":
             return _whole(text.markdown(view.blocks(result, True) if view else listing.blocks(result)))
         case "json" if isinstance(result, pd.DataFrame):

@@ -1,7 +1,7 @@
 """The parts of a report, free of any markup. Each format escapes their text in its own way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -64,7 +64,24 @@ class Chart:
     figure: Any  # Plotly's
 
 
-Block = Heading | Paragraph | Items | Code | Table | Chart
+@dataclass(frozen=True)
+class Explorer:
+    """The audit page's filters, with the charts and the table that follow them."""
+
+    data: dict[str, Any]  # for the page's scripts
+
+
+Block = Heading | Paragraph | Items | Code | Table | Chart | Explorer
+
+
+def reworded(block: Block, change: Callable[[str], str]) -> Block:
+    """With its running text changed. Tables and charts stay as they are."""
+    match block:
+        case Heading() | Paragraph() | Code():
+            return replace(block, text=change(block.text))
+        case Items(texts):
+            return Items([change(text) for text in texts])
+    return block
 
 
 def first_items(texts: Sequence[str], limit: int) -> list[Block]:

@@ -3,9 +3,12 @@
 import html
 from collections.abc import Iterable
 from itertools import zip_longest
+from pathlib import Path
+
+import msgspec
 
 from auditor.errors import printable
-from auditor.report.blocks import Block, Chart, Code, Heading, Items, Paragraph, Row, Table, Tone
+from auditor.report.blocks import Block, Chart, Code, Explorer, Heading, Items, Paragraph, Row, Table, Tone
 
 
 def escaped(text: str) -> str:
@@ -16,7 +19,11 @@ def elements(blocks: Iterable[Block]) -> str:
     return "\n".join(map(_element, blocks))
 
 
-def script_json(text: str) -> str:
+def web_files(*names: str) -> str:
+    return "\n".join((Path(__file__).parent / "web" / name).read_text(encoding="utf-8") for name in names)
+
+
+def _script_json(text: str) -> str:
     """JSON that cannot end the script element that holds it."""
     return text.replace("<", "\\u003c")
 
@@ -36,8 +43,11 @@ def _element(block: Block) -> str:
         case Table():
             return _table(block)
         case Chart(figure):
-            data = f'<script type="application/json">{script_json(figure.to_json())}</script>'
-            return f'<figure class="plotted">{data}</figure>'
+            script = f'<script type="application/json">{_script_json(figure.to_json())}</script>'
+            return f'<figure class="plotted">{script}</figure>'
+        case Explorer(data):
+            text = _script_json(msgspec.json.encode(data).decode())
+            return f'{web_files("explorer.html")}<script id="explorer-data" type="application/json">{text}</script>'
 
 
 def _table(table: Table) -> str:

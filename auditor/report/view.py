@@ -15,3 +15,4 @@ class View:
     frame: Callable[[Any], pd.DataFrame]  # for CSV
     page: Callable[[Any], tuple[str, Iterable[Block]]]  # the HTML page's title and blocks; only this loads Plotly
     record: Callable[[Any], Any] = lambda result: result.to_dict()  # for JSON: plain values or msgspec records
+    markdown: Callable[[Any, bool], Iterable[Block]] | None = None  # where that is not simply `blocks` in full

@@ -20,6 +20,11 @@ def duration(time_ns: float, sign: str = "") -> str:
     return f"{figure(time_ns / unit_ns, sign)} {unit}"
 
 
+def two_digits(value: float) -> str:
+    """An estimate, down to a thousandth."""
+    return f"{round(float(f'{value:.2g}'), 3):,.10g}"
+
+
 def rough(time_ns: float) -> str:
     """An estimate, to two significant digits."""
     time_ns = float(f"{time_ns:.2g}")
@@ -37,6 +42,11 @@ def sizes(bounds: Bounds) -> str:
     if bounds.value:
         return str(bounds.low)
     return f"{bounds.low}..{bounds.high}" if bounds.bounded else "?"
+
+
+def library_name(family: str) -> str:
+    """A family's name starts with its library's."""
+    return "?" if family == UNRECOGNISED else family.split("-")[0]
 
 
 def path_name(path: Path) -> str:

@@ -5,7 +5,7 @@ Schema 1 only ever gains keys. A key that an earlier release did not write has a
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 SCHEMA = 1
 
@@ -69,7 +69,7 @@ class KindRecord(Struct, omit_defaults=True, frozen=True):
 
 
 class GroupRecord(Struct, gc=False):
-    """The launches of one rank, path, shape, site and kind of step. All but `kind` are also the CSV's columns."""
+    """The launches of one rank, path, shape, site and kind of step. The CSV has all but the last two."""
 
     family: str
     path: str
@@ -131,9 +131,8 @@ class ShapeRecord(Struct, gc=False):
     kind: Count | None = None  # indexes `kinds`
 
 
-class FindingRecord(Struct):
+class FindingRecord(Struct, kw_only=True):
     rule: str
-    shapes: list[ShapeRecord]
     severity: str = "error"
     launches: int = 0
     time_ns: int = 0
@@ -148,9 +147,14 @@ class FindingRecord(Struct):
     advice: str = ""
     evidence: list[str] = []
     replay_command: str = ""
+    mean_ns: float | None = None
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    share_of_reach: float | None = None
+    shapes: list[ShapeRecord]
 
 
-class SuspectRecord(FindingRecord):
+class SuspectRecord(FindingRecord, kw_only=True):
     replay_paths: list[str] = []
     rule_yaml: str = ""
 
@@ -174,29 +178,54 @@ class UntunedRecord(Struct):
     time_ns: int
 
 
-class UnknownKernel(Struct, frozen=True):
+class KernelTotal(Struct, frozen=True):
     kernel: str
     launches: int
     time_ns: int
 
 
-class AuditRecord(Struct):
+class HeadroomRecord(Struct, frozen=True):
+    """The GEMM time that could be won back. An estimate."""
+
+    recoverable_ns: int = 0
+    explained_ns: int = 0  # the part that a finding or suspect accounts for
+    covered_ns: int = 0  # the GEMM time for which there is an estimate at all
+
+
+class SiteRecord(Struct):
+    """The launches of one site in one phase, on all ranks."""
+
+    site: str | None
+    phase: str | None
+    launches: int
+    time_ns: int
+    helper_ns: int
+    mean_ns: float
+    tflops: float | None
+    gb_per_s: float | None
+    share_of_reach: float | None
+    bound: str | None
+    headroom_ns: int | None
+
+
+class AuditRecord(Struct, kw_only=True):
     schema: int
-    findings: list[FindingRecord]
-    suspects: list[SuspectRecord] = []
     exit_status: int = 0
-    verdict: str = ""
     coverage: Coverage = Coverage()
-    headroom: dict[str, Any] = {}
+    headroom: HeadroomRecord = HeadroomRecord()
     ranks: list[RankRecord] = []
     policies: list[str] = []
     verdicts: list[VerdictRecord] = []
+    findings: list[FindingRecord]
+    suspects: list[SuspectRecord] = []
     untuned: list[UntunedRecord] = []
     table_problems: list[str] = []
-    unknown_kernels: list[UnknownKernel] = []
+    unknown_kernels: list[KernelTotal] = []
     failures: list[str] = []
     doubts: list[str] = []
     notes: list[str] = []
-    sites: list[dict[str, Any]] = []
-    kinds: list[PathFields] = []
+    phases: list[SiteRecord] = []
+    sites: list[SiteRecord] = []
     groups: list[GroupRecord] = []
+    kinds: list[PathFields] = []
+    replay: dict[str, Any] | UnsetType = UNSET

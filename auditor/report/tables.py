@@ -1,0 +1,147 @@
+"""The audit's tables: by site and phase, by shape and path, and by rank."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from auditor.model.group import Group
+from auditor.report.blocks import MAX_ROWS, Block, Heading, Table, first_items
+from auditor.report.detail import Detail
+from auditor.report.folding import fold, size_cells
+from auditor.report.words import count, duration, figure, library_name, path_name, share, two_digits
+from auditor.results.audit import Audit
+from auditor.results.totals import Totals, by_phase
+
+Cells = dict[str, str]  # by header
+SCREEN_SITES = 10  # a dense layer's four sites and the head, in two phases
+_WORDS = ("site", "path", "library", "type")
+
+
+def has_sites(audit: Audit) -> bool:
+    """Whether a table by site says more than one by shape."""
+    placed_ns = sum(group.total_ns for each in audit.by_site if each.site for group in each.groups)
+    return 2 * placed_ns > audit.coverage.gemm_ns
+
+
+def _figures(totals: Totals) -> Cells:
+    rate, headroom_ns = totals.rate, totals.headroom_ns
+    return {
+        "launches": f"{totals.launches:,}",
+        "ms": figure(totals.total_ns / 1e6),
+        "us each": figure(totals.mean_ns / 1e3),
+        "TFLOP/s": figure(rate.tflops) if rate.tflops else "",
+        "GB/s": figure(rate.gb_per_s) if rate.gb_per_s else "",
+        "reach": share(rate.share, 1) if rate.share else "",
+        "spare ms": "" if headroom_ns is None else two_digits(headroom_ns / 1e6),
+    }
+
+
+def _table(rows: Sequence[Cells], left_out: Collection[str], notes: Sequence[str]) -> Table:
+    """Without the columns that no row fills."""
+    headers = [name for name in rows[0] if name not in left_out and any(row[name] for row in rows)]
+    estimated = {"reach": "reach (share of this GPU's reachable speed)", "spare ms": "spare ms (headroom)"}
+    named = [text for name, text in estimated.items() if name in headers]
+    legend = [f"Estimated: {' and '.join(named)}."] if named else []
+    alignment = "".join("l" if name in _WORDS else "r" for name in headers)
+    return Table(headers, [[row[name] for name in headers] for row in rows], alignment, " ".join([*notes, *legend]))
+
+
+def _is_flagged(audit: Audit, group: Group) -> bool:
+    return group in audit.violated or group in audit.suspected
+
+
+def _title(audit: Audit, what: str) -> Heading:
+    flags = "; ! is flagged" if audit.violated or audit.suspected else ""
+    return Heading(f"GEMMs by {what} (observed, with helper kernels{flags})")
+
+
+def _rest(left_ns: Sequence[int], noun: str, detail: Detail) -> list[str]:
+    where = "--all" if detail.rows < MAX_ROWS else "--format csv"
+    return [f"And {count(len(left_ns), f'more {noun}')}, {duration(sum(left_ns))} ({where})."] if left_ns else []
+
+
+def sites(audit: Audit, detail: Detail) -> Iterator[Block]:
+    """Each phase's total, then its sites as a step runs them."""
+    times_ns = [sum(group.total_ns for group in each.groups) for each in audit.by_site]
+    by_time = sorted(range(len(times_ns)), key=lambda index: -times_ns[index])
+    limit = 2 * detail.rows if detail.explains else detail.rows if audit.violated or audit.suspected else SCREEN_SITES
+    shown = [audit.by_site[index] for index in sorted(by_time[:limit])]
+    phases = by_phase(audit.by_site)
+    rows = []
+    for phase, groups in phases.items():
+        label = f"all {phase}" if phase else "all other" if len(phases) > 1 else "all"
+        rows += [_site_row(audit, each.site or "no site", each.groups) for each in shown if each.phase == phase]
+        rows.append(
+            {"site": label.upper(), "library": "", "N": "", "K": ""} | _figures(Totals.of(groups, audit.survey))
+        )
+    left_out = () if detail.explains else ("N", "K", "launches")
+    yield _title(audit, "site and phase")
+    yield _table(rows, left_out, _rest([times_ns[index] for index in by_time[limit:]], "row", detail))
+
+
+def _site_row(audit: Audit, name: str, groups: Sequence[Group]) -> Cells:
+    family_ns: Counter[str] = Counter()
+    for group in groups:
+        family_ns[group.path.family] += group.total_ns
+    library = library_name(family_ns.most_common(1)[0][0])
+    _, n, k = size_cells([group.shape for group in groups])
+    flag = "! " if any(_is_flagged(audit, group) for group in groups) else ""
+    return {"site": flag + name, "library": library, "N": n, "K": k} | _figures(Totals.of(groups, audit.survey))
+
+
+def shapes(audit: Audit, detail: Detail) -> Iterator[Block]:
+    folded = fold(audit.all_groups, lambda group: group, lambda group: (group.path, _is_flagged(audit, group)))
+    timed = sorted(((sum(group.total_ns for group in row), row) for row in folded), key=lambda pair: -pair[0])
+    rows = [_shape_row(audit, groups) for _, groups in timed[: detail.rows]]
+    if not rows:
+        return
+    left_out: tuple[str, ...] = ()
+    if not detail.explains:
+        left_out = (
+            ("site", "type", "launches", "spare ms") if any(row["TFLOP/s"] for row in rows) else ("site", "spare ms")
+        )
+    yield _title(audit, "shape and path")
+    yield _table(rows, left_out, _rest([time_ns for time_ns, _ in timed[detail.rows :]], "row", detail))
+
+
+def _shape_row(audit: Audit, groups: Sequence[Group]) -> Cells:
+    first = groups[0]
+    name = path_name(first.path)
+    if _is_flagged(audit, first):
+        name = f"! {name}"
+    if (first.gemm.batch or 1) > 1 and len({group.gemm.batch for group in groups}) == 1:
+        name += f" x{first.gemm.batch}"
+    names = {group.site.name if group.site else "" for group in groups}
+    m, n, k = size_cells([group.shape for group in groups])
+    labels = {"path": name, "site": names.pop() if len(names) == 1 else "several", "type": first.gemm.dtype or "?"}
+    return labels | {"M": m, "N": n, "K": k} | _figures(Totals.of(groups, audit.survey))
+
+
+def ranks(audit: Audit, detail: Detail) -> Iterator[Block]:
+    """Those that differ first, then those with the most flagged launches, then the slowest."""
+    if len(audit.ranks) < 2 or not audit.coverage.gemm_launches:
+        return
+    odd = audit.disagreements
+    yield Heading(
+        f"Ranks: {len(odd)} of {len(audit.ranks)} differ in their paths"
+        if odd
+        else "Ranks: none stands out in its paths"
+    )
+    flagged = {run.rank: audit.flagged_launches(run) for run in audit.ranks}
+    time_ns = {run.rank: sum(group.total_ns for group in run.groups) for run in audit.ranks}
+    runs = sorted(audit.ranks, key=lambda run: (run.rank in odd, flagged[run.rank], time_ns[run.rank]), reverse=True)
+    cells = [
+        [
+            str(run.rank),
+            f"{sum(group.launches for group in run.groups):,}",
+            f"{flagged[run.rank]:,}",
+            figure(time_ns[run.rank] / 1e6),
+        ]
+        for run in runs[: detail.items]
+    ]
+    rest = _rest([time_ns[run.rank] for run in runs[detail.items :]], "rank", detail)
+    yield Table(["rank", "GEMMs", "flagged", "observed ms"], cells, "lrrr", " ".join(rest))
+    differences = []
+    for rank, sides in odd.items():
+        own, usual = (", ".join(sorted({path_name(path) for path in paths})[:3]) or "no such path" for paths in sides)
+        differences.append(f"{rank} took {own} where most ranks took {usual}.")
+    yield from first_items(differences, detail.items)

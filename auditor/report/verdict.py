@@ -1,0 +1,132 @@
+"""The audit's first lines and its last: the verdict, the headroom, what was seen and what is missing."""
+
+from collections.abc import Iterator
+
+from auditor.report.blocks import Block, Heading, Paragraph, Tone, first_items
+from auditor.report.detail import Detail
+from auditor.report.words import count, duration, rough, share
+from auditor.results import doubts
+from auditor.results.audit import PASSED, VIOLATED, Audit
+from auditor.results.coverage import by_function, unrecognised_kernels
+
+WORTH_NAMING_SHARE = 0.02  # of GEMM time; less headroom than this is within the error of the reachable rates
+NEARLY_ALL_SHARE = 0.95
+NAMED_KERNELS = 3
+
+
+def outcome(audit: Audit) -> tuple[str, Tone]:
+    status = audit.exit_status
+    if status == VIOLATED:
+        return "FAIL", Tone.BAD
+    return ("PASS", Tone.GOOD) if status == PASSED else ("INCONCLUSIVE", Tone.UNSURE)
+
+
+def lead(audit: Audit) -> Heading:
+    word, tone = outcome(audit)
+    warnings = sum(finding.severity == "warning" for finding in audit.judgement.findings)
+    besides = [
+        count(number, noun) for number, noun in ((warnings, "warning"), (len(audit.suspicions), "suspect")) if number
+    ]
+    if besides:
+        word += f", with {' and '.join(besides)}"
+    return Heading(f"{word}. {_headroom(audit)}", tone)
+
+
+def _headroom(audit: Audit) -> str:
+    seen, headroom = audit.coverage, audit.survey.headroom
+    if not seen.gemm_launches:
+        return "No GEMM was found."
+    if not headroom.covered_ns:
+        cause = (
+            "this GPU's rates are not known" if audit.survey.rates.work else "the trace shows too little of the shapes"
+        )
+        return f"The headroom of {duration(seen.gemm_ns)} of GEMM time is unknown: {cause}."
+    amount = f"About {rough(headroom.recoverable_ns)}" if headroom.recoverable_ns else "None"
+    text = f"{amount} of {duration(seen.gemm_ns)} of GEMM time"
+    if headroom.recoverable_ns:
+        text += f" ({share(headroom.recoverable_ns, seen.gemm_ns)})"
+    text += " could be won back (estimated"
+    if headroom.covered_share < NEARLY_ALL_SHARE:
+        text += f" for {share(headroom.covered_ns, seen.gemm_ns)} of that time; the rest is unknown"
+    text += ")"
+    if not has_headroom(audit):
+        return text + "."
+    top = headroom.parts()[0]
+    if top.site:
+        text += f", the most at {top.site}" + (f" in {top.phase}" if top.phase else "")
+    if not headroom.explained_ns:
+        return text + ". No cause is known: it is the gap to this GPU's reachable rates."
+    if headroom.explained_ns < 0.8 * headroom.recoverable_ns:
+        return text + f". The causes below account for {rough(headroom.explained_ns)}."
+    return text + "."
+
+
+def has_headroom(audit: Audit) -> bool:
+    return audit.survey.headroom.recoverable_ns > WORTH_NAMING_SHARE * audit.coverage.gemm_ns
+
+
+def subject(audit: Audit) -> str:
+    """The trace and its GPU."""
+    source = audit.runs[0].file if len(audit.runs) == 1 else count(len(audit.runs), "trace")
+    gpus = ", ".join(sorted({str(each.rank.gpu) for each in audit.ranks})) or "no GPU work"
+    return f"{source}: {gpus}, {len(audit.ranks)} ranks" if len(audit.ranks) > 1 else f"{source}: {gpus}"
+
+
+def coverage(audit: Audit, detail: Detail) -> Iterator[Block]:
+    seen = audit.coverage
+    yield Heading(f"Coverage of {subject(audit)}")
+    text = f"{count(seen.kernel_launches, 'kernel')} ran for {duration(seen.kernel_ns)} (observed)"
+    if seen.gemm_launches:
+        path, m, shape, judged = (
+            share(time_ns, seen.gemm_ns)
+            for time_ns in (seen.known_path_ns, seen.known_m_ns, seen.known_shape_ns, seen.judged_ns)
+        )
+        judges = dict.fromkeys(tally.policy for tally in audit.judgement.tallies)
+        text += f"; {count(seen.gemm_launches, 'GEMM')} took {share(seen.gemm_ns, seen.kernel_ns)} of that. "
+        text += f"Of GEMM time, the path is known for {path}, M for {m} and the whole shape for {shape}; "
+        text += f"{judged} was judged by {', '.join(judges)}" if seen.judged_ns else "no rule judged any"
+    yield Paragraph(text + ".")
+    yield from first_items([*audit.notes, *_unseen(audit, detail)], detail.items)
+
+
+def _unseen(audit: Audit, detail: Detail) -> Iterator[str]:
+    seen = audit.coverage
+    kernels = {
+        "Not understood, so a GEMM may be among them": audit.unknown_kernels,
+        "Looks like a GEMM but is not understood": unrecognised_kernels(audit.all_groups),
+    }
+    if not seen.gemm_launches and not audit.unknown_kernels:
+        kernels["The costliest kernels"] = by_function([other for rank in audit.ranks for other in rank.others])
+    limit = detail.items if detail.explains else NAMED_KERNELS
+    for label, totals in kernels.items():
+        if totals:
+            more = f" and {len(totals) - limit:,} more" if len(totals) > limit else ""
+            yield f"{label}: {', '.join(f'{each.kernel} ({duration(each.time_ns)})' for each in totals[:limit])}{more}."
+    if seen.conflict_ns:
+        yield f"Evidence on shapes conflicts for {share(seen.conflict_ns, seen.gemm_ns)} of GEMM time; it is not used."
+    if seen.known_shape_ns < doubts.ENOUGH_SHARE * seen.gemm_ns and not audit.request.has_weights:
+        if any(each.site for each in audit.by_site):
+            yield "For whole shapes and their rates, pass --model config.json."
+        else:
+            yield "For whole shapes and their rates, capture with `audit record`."
+
+
+def last_line(audit: Audit) -> Heading:
+    """What was checked, or else what is missing and how to get it."""
+    word, tone = outcome(audit)
+    seen, missing = audit.coverage, audit.missing
+    if errors := [finding for finding in audit.judgement.findings if finding.severity == "error"]:
+        launches = sum(group.launches for group in {each.group for error in errors for each in error.flagged})
+        text = f"{count(len(errors), 'error-level rule')} violated, by {count(launches, 'launch')}"
+        if missing:
+            text += "; more may be unseen"
+    elif missing:
+        text = f"{missing[0].missing}; {missing[0].cure}"
+    elif audit.has_own_errors:
+        text = f"the rules judged {count(seen.judged_launches, 'launch')}, "
+        text += f"{share(seen.judged_ns, seen.gemm_ns)} of GEMM time, with no error"
+    else:
+        checked = share(seen.checked_ns, seen.gemm_ns + seen.unknown_kernel_ns)
+        by = "rules and signs" if seen.judged_launches else "the signs of a misroute"
+        text = f"{checked} of GEMM time was checked by {by}, with no error"
+    return Heading(f"{word}: {text}.", tone)
