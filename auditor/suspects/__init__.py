@@ -49,9 +49,11 @@ def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
     groups = [group for rank in ranks for group in rank.groups]
     rates = Rates(groups)
     frameworks = {rank.rank: rank.framework for rank in ranks}
+    reported = {finding.expect for finding in judgement.findings}
     alike = defaultdict(list)
     for sign, flagged in _flag(groups, rates, judgement.explained):
-        alike[sign.rule, sign.group.path.family, sign.variant].append((sign, flagged))
+        if sign.expect not in reported:  # more launches of what a rule already reports are no news
+            alike[sign.rule, sign.group.path.family, sign.variant].append((sign, flagged))
     suspects = []
     for members in alike.values():
         top, _ = max(members, key=lambda member: member[1].recoverable_ns or 0)

@@ -9,6 +9,10 @@ from auditor.policy.findings import Finding
 from auditor.suspects.rates import Rates
 from auditor.suspects.signs import slow_quantiser
 
+# A gap counts only beyond the scatter of good kernels about the fit: its upper quartile, or for a short launch,
+# what a profiler and a cold cache add to the fixed cost.
+SCATTER, SCATTER_NS = 0.07, 3000
+
 
 class Part(NamedTuple):
     """The launches of one site in one phase, on all ranks."""
@@ -32,10 +36,7 @@ class Headroom:
             for flagged in finding.flagged:
                 if flagged.recoverable_ns is not None:
                     explained[flagged.group] = max(explained.get(flagged.group, 0), flagged.recoverable_ns)
-        gaps = {
-            group: max(round(group.total_ns - group.launches * reachable.time_ns), 0)
-            for group, reachable in rates.reachable.items()
-        }
+        gaps = {group: _gap_ns(group, reachable.time_ns) for group, reachable in rates.reachable.items()}
         self._by_group = gaps | explained
         self.gemm_ns = sum(group.total_ns for group in groups)
         self.covered_ns = sum(group.total_ns for group in self._by_group)  # the GEMM time that has an estimate
@@ -59,3 +60,8 @@ class Headroom:
                 places[group.site.name if group.site else "", group.step.phase if group.step else ""].append(group)
         parts = [Part(site, phase, groups, self.of(groups) or 0) for (site, phase), groups in places.items()]
         return sorted(parts, key=lambda part: -part.recoverable_ns)
+
+
+def _gap_ns(group: Group, reachable_ns: float) -> int:
+    allowed_ns = reachable_ns + max(SCATTER * reachable_ns, SCATTER_NS)
+    return max(round(group.total_ns - group.launches * allowed_ns), 0)

@@ -62,7 +62,7 @@ ADVICE = (
         Remedy(
             "Choose another expert backend, or an FP8 checkpoint with quantised activations if prefill matters most.",
             vllm="try --moe-backend triton for FP8 or MXFP4 weights.",
-            sglang="try --moe-runner-backend triton for FP8 weights, or triton_kernel for MXFP4.",
+            sglang="try --moe-runner-backend triton for FP8 weights.",
         ),
         lambda group: bool(group.gemm.grouped),
     ),

@@ -23,14 +23,13 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
         tile_m = group.path.tile_m
         if not group.gemm.grouped or not tile_m or tile_m <= SMALL_TILE:
             continue
-        rows = rows_per_expert(group).high
-        if rows > tile_m * (MAX_LARGE_FILL if tile_m >= LARGE_TILE else MAX_FILL):
+        rows, most_rows = rows_per_expert(group).high, tile_m * (MAX_LARGE_FILL if tile_m >= LARGE_TILE else MAX_FILL)
+        if rows > most_rows:
             continue
         # A launch that beats its reachable time read fewer experts than even routing would, so padding is more of it.
         uneven = rates.share(group) == 1
         saved = group.mean_ns * (1 - 1 / UNEVEN_SPEEDUP) if uneven else saved_ns(group, rates, USUAL_SPEEDUP)
         got = "one row" if rows < 1.5 else f"about {rows:.0f} rows"
         reason = f"An expert gets {got}, padded to a tile of {tile_m}, so {1 - rows / tile_m:.0%} of the tile is empty."
-        m = group.shape.hull.m
-        expect = f"tile_m < {tile_m}" if m.bounded else ""
-        yield Sign("padded-expert-tiles", group, reason, REMEDY, saved, f"m <= {m.high}", expect)
+        when = f"rows_per_expert <= {most_rows:.0f} or tokens <= {most_rows:.0f}"
+        yield Sign("padded-expert-tiles", group, reason, REMEDY, saved, when, f"tile_m < {tile_m}")

@@ -32,4 +32,4 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
             continue
         if quantiser_ns > MIN_SLOWDOWN * needed_ns:
             reason = f"Quantising the input takes {group.quantiser_ns / group.time_ns:.1f} times as long as the GEMM."
-            yield Sign(RULE, group, reason, REMEDY, quantiser_ns - needed_ns, "", "")
+            yield Sign(RULE, group, reason, REMEDY, quantiser_ns - needed_ns, "true", "quantiser_us <= duration_us")
