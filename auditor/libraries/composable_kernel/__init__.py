@@ -1,6 +1,6 @@
-"""AMD's Composable Kernel."""
+"""AMD's Composable Kernel and ck_tile."""
 
 from auditor.libraries.composable_kernel import kernels
 from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode)
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits)

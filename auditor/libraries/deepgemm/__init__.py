@@ -1,6 +1,6 @@
-"""DeepGEMM, which compiles N and K into each kernel."""
+"""DeepGEMM, its fork in FlashInfer and TensorRT-LLM, and DeepSeek's in-house kernels."""
 
 from auditor.libraries.deepgemm import kernels
 from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode)
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits)

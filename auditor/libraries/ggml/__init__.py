@@ -3,4 +3,4 @@
 from auditor.libraries.ggml import kernels
 from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, number_types=tuple(kernels.NUMBER_TYPES))
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, number_types=kernels.NUMBER_TYPES)

@@ -1,6 +1,6 @@
-"""Tensile, inside hipBLASLt and rocBLAS. It is column-major: in `MT{a}x{b}x{c}`, a covers N and b covers M."""
+"""Tensile, inside hipBLASLt and rocBLAS."""
 
-from auditor.libraries.library import Library
 from auditor.libraries.tensile import kernels
+from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, blas=True)
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, blas=True)

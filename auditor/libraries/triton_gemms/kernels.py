@@ -1,32 +1,64 @@
-"""The Triton GEMMs of vLLM, SGLang, Inductor and triton_kernels. Most names hold no tile."""
+"""The names of Triton GEMMs. Only those of triton_kernels hold a tile; `tiles` works out the others'."""
 
 import re
+from dataclasses import replace
+from functools import lru_cache
 
-from auditor.libraries.names import NUMBER, dtype_in
+from auditor.libraries.decoding import tiled, warps_of
+from auditor.libraries.names import CACHED_NAMES, NUMBER, TILE, type_in
+from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
-from auditor.model.kernel import Kernel, Role, gemm
+from auditor.model.kernel import Kernel, Role
+from auditor.model.numbers import FP4, FP8, MXFP4
 from auditor.model.path import Path
 from auditor.model.signature import Signature
 
-FAMILIES = ("triton-blockwise-fp8", "triton-inductor", "triton-moe", "triton")
+BLOCKWISE, INDUCTOR, MOE = "triton-blockwise-fp8", "triton-inductor", "triton-moe"
+FAMILIES = (BLOCKWISE, INDUCTOR, MOE, "triton")
+_NAME = re.compile(
+    r"(?P<blockwise>_w8a8_(?:triton_block_scaled_mm|block_fp8_matmul))"
+    r"|triton_tem_(?:fused_?)?(?P<inductor>\w*?(?:mm|matmul|linear)(?![a-z])\w*?)(?:_\d+)?$"
+    r"|(?P<experts>fused_moe_kernel|batched_triton_kernel$|grouped_gemm_triton_kernel$)"
+    r"|(?P<ogs>(?:_p)?_matmul(?:_ogs)?_[NT]{3}_)"
+    r"|(?P<finish>_finalize_matmul)"
+    r"|(?:triton_)?scaled_mm_kernel$|matmul_kernel_persistent$|awq_gemm_kernel$|triton_b?mm$|_w8a8_block_int8_matmul$"
+)
+# The types of the output, the activations and the weights, then the tile and the split of K.
+_OGS = re.compile(rf"_[NT]{{3}}_((?:mx)?[^x]+)x((?:mx)?[^x]+)x((?:mx)?[^x_]+)_{TILE}x{NUMBER}")
 
 
 def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
-    warps = launch.threads // gpu.warp_size or None if gpu.warp_size else None
-    if re.match(r"_w8a8_(triton_block_scaled_mm|block_fp8_matmul)", name):
-        return gemm(Path("triton-blockwise-fp8", name[6:], "fp8", scaling="block", math="tensor", warps=warps))
-    if found := re.match(r"triton_tem_(?:fused_?)?(\w*?(?:mm|matmul|linear)\w*?)(?:_\d+)?$", name):
-        return gemm(Path("triton-inductor", found[1][:40], warps=warps))
-    if re.match(r"(triton_)?scaled_mm_kernel$|matmul_kernel_persistent$|awq_gemm_kernel$|triton_mm$", name):
-        return gemm(Path("triton", name, math="tensor", warps=warps))
-    if name.startswith("fused_moe_kernel"):
-        return gemm(Path("triton-moe", name[:40], math="tensor", warps=warps, grouped=True))
-    if found := re.match(
-        rf"(?:_p)?_matmul(?:_ogs)?_[NT]{{3}}_\w+?x\w+?x(\w+?)_{NUMBER}x{NUMBER}x{NUMBER}x{NUMBER}", name
-    ):
-        m, n, k, split_k = map(int, found.groups()[1:])
-        tile = {"tile_m": m, "tile_n": n, "tile_k": k, "split_k": split_k, "warps": warps}
-        return gemm(Path("triton-moe", f"{m}x{n}x{k}", dtype_in(found[1]), math="tensor", grouped=True, **tile))  # type: ignore[arg-type]
-    if name.startswith("_finalize_matmul"):
+    if not _NAME.match(name):
+        return None
+    return _decoded(name, warps_of(launch, gpu), launch.shared_bytes)
+
+
+@lru_cache(CACHED_NAMES)
+def _decoded(name: str, warps: int | None, shared_bytes: int | None) -> Kernel:
+    found = _NAME.match(name)
+    assert found
+    if found["finish"]:
         return Kernel(Role.FINISH)
-    return None
+    if found["ogs"]:
+        path, gemm = _matmul_ogs(name)
+    elif found["blockwise"]:
+        operand = Operand(FP8, "block")
+        path = Path(BLOCKWISE, name.removeprefix("_w8a8_"), math="tensor")
+        gemm = Gemm(w=operand, x=operand, layout="tn", grouped=False)
+    elif found["inductor"]:
+        path, gemm = Path(INDUCTOR, found["inductor"][:40]), Gemm(grouped="grouped_mm" in name)
+    elif found["experts"]:
+        path, gemm = Path(MOE, name[:40], math="tensor"), Gemm(layout="tn", grouped=True)
+    else:
+        path, gemm = Path("triton", name, math="tensor"), Gemm(grouped=False)
+    # Builds with other settings share a name, and differ only in these.
+    return Kernel(Role.GEMM, replace(path, warps=warps, shared_bytes=None if path.tile_m else shared_bytes), gemm)
+
+
+def _matmul_ogs(name: str) -> tuple[Path, Gemm]:
+    found = _OGS.search(name)
+    if not found:
+        return Path(MOE, name[:40], math="tensor"), Gemm(grouped=True)
+    out, x, w = (Operand(MXFP4, "block") if type_in(each) == FP4 else Operand(type_in(each)) for each in found.groups()[:3])
+    m, n, k, split_k = map(int, found.groups()[3:])
+    return replace(tiled(MOE, m, n, k), split_k=split_k or None), Gemm(w=w, x=x, out=out.type, grouped=True)
