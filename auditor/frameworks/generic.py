@@ -31,7 +31,9 @@ _COMMUNICATION = _terms(
     "nccl rccl msccl mscclpp nvshmem allreduce allgather reducescatter crossdevice alltoall deepep internode intranode"
     " sendrecv multimem lamport quickreduce mori pplx"
 )
-_RECURRENT = _terms("causalconv gateddelta deltarule recurrent gdn gdr kda selectivescan selectivestate ssm mamba wkv rwkv")
+_RECURRENT = _terms(
+    "causalconv gateddelta deltarule recurrent gdn gdr kda selectivescan selectivestate ssm mamba wkv rwkv"
+)
 _ROUTER = _terms(
     "moealign moesort moesorting topkgating topksoftmax topksigmoid groupedtopk topkforward moetopk topkmoe gatetopk"
     " fusedgate sumgate routing router route bitmatrix epscatter experttokens expertnum expertoffsets expertmaps"
@@ -56,7 +58,7 @@ _NO_GEMM = _terms(
     # Moving data
     " copy cpy memcpy memset fill zero zeros init initialize cat concat pad transpose permute unpermute shuffle swizzle"
     " interleave gather scatter index indices rows embedding embed cast convert dequant dequantize pack unpack repack"
-    " reshape split merge swap store write set get nchw nhwc col tensorop upscale pool repeat roll arange diag"
+    " reshape split merge swap store write set get nchw nhwc ptrs col tensorop upscale pool repeat roll arange diag"
     # Reductions and sampling
     " reduce reduction sum mean max min amax argmax argmin cumsum scan sort argsort count bincount softmax logsumexp"
     " topk topp top sample sampled sampling sampler gumbel logits logit logprob logprobs penalty penalties temperature"
@@ -66,9 +68,13 @@ _NO_GEMM = _terms(
     " cache eagle draft tree mask flags barrier sync wait delay sleep spin starts strides problemsizes"
 )
 # Their first template argument that is no number or target says what they run.
-_LAUNCHER = re.compile(r"(?:device_kernel|Kernel2?|kentry|_entry)<(?:\d+,|[\w:]+_t,)*(.*)")
+_LAUNCHERS = ("device_kernel", "::Kernel", "::Kernel2", "::kentry")
+_LAUNCHED = re.compile(r"<(?:\d+,|[\w:]+_t,)*(.*)")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_INDUCTOR_POINTWISE, _INDUCTOR_REDUCTIONS = ("triton_poi_", "triton_for_"), ("triton_red_", "triton_per_", "triton_spl_")
+_INDUCTOR_POINTWISE, _INDUCTOR_REDUCTIONS = (
+    ("triton_poi_", "triton_for_"),
+    ("triton_red_", "triton_per_", "triton_spl_"),
+)
 # aten's own products, which Inductor turns into reductions for one row. It never does that to a custom operator.
 _ATEN_PRODUCT = re.compile(r"(?<!scaled)(?<!machete)(?<!_int)_(mm|addmm|bmm|mv)_")
 # Always templates, so a bare one shows that the profiler kept only short names.
@@ -123,7 +129,7 @@ def gemm_if_alone(name: str) -> Kernel | None:
 def _head(name: str) -> str:
     """The function's name with its namespaces, or that of what it launches."""
     head = qualified(name)
-    if head.endswith(("device_kernel", "Kernel", "Kernel2", "entry")) and (found := _LAUNCHER.search(name)):
+    if head.endswith(_LAUNCHERS) and (found := _LAUNCHED.match(name.partition(head)[2])):
         head = qualified(found[1])
     return head.partition("_object_at")[0][:HEAD_CHARS]
 

@@ -21,6 +21,9 @@ PACKAGES = (
     "composable_kernel",
     "skinny",
     "ggml",
+    "trtllm",
+    "cute_dsl",
+    "flydsl",
 )
 
 LIBRARIES: tuple[Library, ...] = tuple(importlib.import_module(f"{__name__}.{name}").LIBRARY for name in PACKAGES)

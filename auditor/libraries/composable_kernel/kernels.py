@@ -66,9 +66,8 @@ def _gridwise(name: str) -> Kernel:
     grouped = "moe" in function or "grouped" in function
     block_scaled = bool(re.search("abscale|blockscale", gridwise, re.IGNORECASE))
     microscaled = "MX" in gridwise
-    # After the layouts come the types of x and w, each followed by its scales' type if microscaled. The output's is last.
-    types = [arg for arg in args if type_in(arg) or "e8m0" in arg]
-    types = [arg for arg in types if not arg.startswith(("ck::tensor_", "ck::Tuple", "MulAB")) and "e8m0" not in arg]
+    # After the layouts come the types of x and w, each followed by its scales' type if microscaled.
+    types = [arg for arg in args if not arg.startswith(("ck::tensor_", "ck::Tuple", "ck::e8m0")) and type_in(arg)]
     gemm = Gemm(grouped=grouped)
     if len(types) > 1:
         scaling = "block" if block_scaled else "tensor"

@@ -1,4 +1,4 @@
-"""FlyDSL kernels are named by their authors, usually with types and a tile. Many are persistent, so grids give nothing."""
+"""FlyDSL kernels are named by hand, usually with types and a tile. Many are persistent, so grids give nothing."""
 
 import re
 from dataclasses import replace

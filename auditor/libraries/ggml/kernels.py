@@ -149,7 +149,10 @@ def _weights_first(args: list[str], tile_m: int, tile_n: int, launch: Signature)
 
 
 def _tokens_first(args: list[str], tile_m: int, tile_n: int, launch: Signature, gpu: Gpu) -> Shape:
-    """(M tiles, N tiles, problems) since the name has six arguments. Experts add a tile each, and HIP swaps their axes."""
+    """(M tiles, N tiles, problems), where the name has six arguments.
+
+    Each expert adds an M tile for its padding, and HIP swaps the two axes for experts.
+    """
     x, y, problems = launch.grid
 
     rows = tile_n // 2 if args[4] == "true" else tile_n  # a fused gate takes half of the tile

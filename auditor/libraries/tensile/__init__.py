@@ -1,6 +1,6 @@
 """Tensile, inside hipBLASLt and rocBLAS."""
 
-from auditor.libraries.tensile import kernels
 from auditor.libraries.library import Library
+from auditor.libraries.tensile import kernels
 
 LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, blas=True)

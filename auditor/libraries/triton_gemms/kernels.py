@@ -59,6 +59,8 @@ def _matmul_ogs(name: str) -> tuple[Path, Gemm]:
     found = _OGS.search(name)
     if not found:
         return Path(MOE, name[:40], math="tensor"), Gemm(grouped=True)
-    out, x, w = (Operand(MXFP4, "block") if type_in(each) == FP4 else Operand(type_in(each)) for each in found.groups()[:3])
+    out, x, w = (
+        Operand(MXFP4, "block") if type_in(each) == FP4 else Operand(type_in(each)) for each in found.groups()[:3]
+    )
     m, n, k, split_k = map(int, found.groups()[3:])
     return replace(tiled(MOE, m, n, k), split_k=split_k or None), Gemm(w=w, x=x, out=out.type, grouped=True)

@@ -57,7 +57,7 @@ def _generated(name: str) -> Kernel:
     a, b = _OPERANDS[found[3]], _OPERANDS[found[4] or found[3]]
     if "_dsFp8" in name:  # DeepSeek's 128-wide scales
         a, b = replace(a, scaling="block"), replace(b, scaling="block")
-    # A transposed output means that A is the weight. Serving engines use no other form, so a cut name is taken to be so.
+    # A transposed output means that A is the weight. Serving engines always use it, so a cut name implies it.
     swap_ab = "_transOut" in name or not re.search(r"_sm\d+[af]?$", name)
     w, x = (a, b) if swap_ab else (b, a)
     gemm = Gemm(w=w, x=x, out=_OPERANDS[found[2]].type, grouped=found[1].lower() == "bmm")
