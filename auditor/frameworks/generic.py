@@ -24,12 +24,13 @@ _ATTENTION = _terms(
     "flash fmha attention attn sdpa mla mha xqa mqa gqa mqalogits batchprefill batchdecode singledecode singleprefill"
     " fattn sage mergestates mergestate reducesegments pagedkv pa flashmla"
 )
+_ROTARY = _terms("rope mrope rotary sbhd")
 _AROUND_ATTENTION = _terms(
-    "rope mrope rotary kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer qknorm sbhd fwdkernel"
+    "kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer fwdkernel"
 )
-_COMMUNICATION = _terms(
-    "nccl rccl msccl mscclpp nvshmem allreduce allgather reducescatter crossdevice alltoall deepep internode intranode"
-    " sendrecv multimem lamport quickreduce mori pplx"
+_MOVES_ROWS = _terms("allgather reducescatter alltoall deepep internode intranode sendrecv mori pplx")
+_COMMUNICATION = _MOVES_ROWS | _terms(
+    "nccl rccl msccl mscclpp nvshmem allreduce crossdevice multimem lamport quickreduce"
 )
 _RECURRENT = _terms(
     "causalconv gateddelta deltarule recurrent gdn gdr kda selectivescan selectivestate ssm mamba wkv rwkv"
@@ -39,6 +40,7 @@ _ROUTER = _terms(
     " fusedgate sumgate routing router route bitmatrix epscatter experttokens expertnum expertoffsets expertmaps"
     " moepermute moesoftmax expandinput shufflerows blocksize expertprefix"
 )
+_SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
 _GEMM = _terms("matmul matvec mulmat mm bmm addmm linear gemms")
 _GEMM_ENDINGS = ("gemm", "gemv")
 # With these, a GEMM's word names the GEMM that the kernel sets up.
@@ -48,8 +50,10 @@ _RESIDUAL = _terms("add residual")
 _GATED_ACTIVATION = _terms("andmul silumul gelumul swiglu geglu doactivation gatedactivation activationkernel")
 _QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp")
 # Kernels that run on matrix units or do an expert layer's work may be GEMMs whatever else their names say.
-_MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn proj gateup fusedmoe fmoe")
-_NO_GEMM = _terms(
+_MAYBE_SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
+_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn proj gateup fusedmoe fmoe")
+_NO_SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
+_GEMM = _terms(
     # Libraries and runtimes
     "native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn clover"
     # Arithmetic on each element
@@ -81,6 +85,7 @@ _ATEN_PRODUCT = re.compile(r"(?<!scaled)(?<!machete)(?<!_int)_(mm|addmm|bmm|mv)_
 _TEMPLATES = frozenset(
     ["vectorized_elementwise_kernel", *(name for each in parts("kernels") for name in getattr(each, "TEMPLATES", ()))]
 )
+TEMPLATES = _TEMPLATES  # LEGACY
 _ROLES = {role: Kernel(role) for role in Role}
 HEAD_CHARS = 300  # words past this are arguments, which say little of the kernel
 
@@ -113,6 +118,8 @@ def other(name: str) -> Kernel:
         return _ROLES[Role.FILL]
     head = _head(name)
     role = _role(head)
+    if role == Role.COMMUNICATION:
+        return Kernel(role, moves_rows="::ep::" in head or not _terms_of(head).isdisjoint(_MOVES_ROWS))
     if role != Role.GEMM:
         return _ROLES[role]
     label = head.rpartition("::")[2][:60]
@@ -164,6 +171,10 @@ def _role(head: str) -> Role:
         return Role.COMMUNICATION
     if not terms.isdisjoint(_AROUND_ATTENTION):
         return Role.ATTENTION
+    if not terms.isdisjoint(_ROTARY):
+        return Role.ROTARY
+    if not terms.isdisjoint(_SAMPLE) or head.endswith("_sample_kernel"):
+        return Role.SAMPLE
     if not terms.isdisjoint(_ROUTER):
         return Role.ROUTER
     if not terms.isdisjoint(_MAYBE_GEMM):

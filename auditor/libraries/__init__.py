@@ -7,7 +7,7 @@ from types import ModuleType
 
 from auditor.libraries.library import Library
 from auditor.model.numbers import COMMON, NumberType
-from auditor.model.path import UNRECOGNISED
+from auditor.model.path import UNRECOGNISED, Path
 
 # The first that knows a kernel's name decodes it.
 PACKAGES = (
@@ -35,6 +35,14 @@ _BY_SPELLING = {word: each for each in NUMBER_TYPES.values() for word in (each.n
 
 def library_of(family: str) -> Library | None:
     return _BY_FAMILY.get(family)
+
+
+def path_name(path: Path) -> str:
+    """Short, yet enough to tell one library's path from another's."""
+    library = library_of(path.family)
+    prefix = "?" if path.family == UNRECOGNISED else path.family.split("-")[0]
+    prefix = library.prefixes.get(path.family, prefix) if library else prefix
+    return path.label if path.label.startswith(prefix) else f"{prefix} {path.label}"
 
 
 def number_type(spelling: str | None) -> NumberType | None:

@@ -3,4 +3,5 @@
 from auditor.libraries.cublas import kernels
 from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, blas=True)
+PREFIXES = {family: family.removeprefix("cublas-") for family in kernels.FAMILIES}
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, prefixes=PREFIXES, blas=True)

@@ -3,4 +3,4 @@
 from auditor.libraries.cutlass import kernels
 from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits)
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, prefixes={kernels.BLOCKWISE: ""})

@@ -3,4 +3,5 @@
 from auditor.libraries.ggml import kernels
 from auditor.libraries.library import Library
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, number_types=kernels.NUMBER_TYPES)
+PREFIXES = {family: family.split("-")[1] for family in kernels.FAMILIES}
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, prefixes=PREFIXES, number_types=kernels.NUMBER_TYPES)

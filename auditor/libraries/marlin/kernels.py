@@ -17,6 +17,7 @@ from auditor.model.signature import Signature
 FAMILIES = ("marlin",)
 TEMPLATES = ("Marlin",)
 BLOCK = 16  # the name counts the tile's sides and a scale's group in these
+MOST_M_BLOCKS = 4  # a call with more rows starts with launches of this tile
 _LEAST_TYPE_ID = 1 << 20  # packed scalar types are far larger than any size
 # By exponent bits and total bits.
 _TYPES = {(0, 4): INT4, (0, 8): INT8, (2, 4): FP4, (4, 8): FP8, (5, 8): FP8, (5, 16): FP16, (8, 16): BF16}
@@ -40,7 +41,7 @@ def _named(name: str) -> Kernel | None:
     type_ids = [each for each in integers(args) if each >= _LEAST_TYPE_ID]
     sizes = [each for each in integers(args) if each < _LEAST_TYPE_ID]
     if len(sizes) < 6 or not type_ids or min(sizes[:5]) < 1:
-        return Kernel(Role.GEMM, Path("marlin", UNKNOWN_TILE), Gemm(grouped=grouped), splits_call=not grouped)
+        return Kernel(Role.GEMM, Path("marlin", UNKNOWN_TILE), Gemm(grouped=grouped))
     threads, m_blocks, n_blocks, k_blocks, stages, group_blocks = sizes[:6]
     if len(type_ids) > 2:  # from vLLM 0.12: activations, weights, output and scales
         x, w, out = map(_scalar_type, type_ids[:3])
@@ -55,7 +56,7 @@ def _named(name: str) -> Kernel | None:
         return Kernel(Role.GEMM, path, gemm)
     # A large M is cut into several launches, so a small tile may be the remainder of one: no upper bound follows.
     shape = Shape.of("name", m=Bounds((m_blocks - 1) * BLOCK + 1))
-    return Kernel(Role.GEMM, path, replace(gemm, shape=shape), splits_call=True)
+    return Kernel(Role.GEMM, path, replace(gemm, shape=shape), splits_call=m_blocks == MOST_M_BLOCKS)
 
 
 def _scalar_type(type_id: int) -> NumberType | None:

@@ -3,4 +3,4 @@
 from auditor.libraries.library import Library
 from auditor.libraries.tensile import kernels
 
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, blas=True)
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, kernels.fits, prefixes={"tensile": ""}, blas=True)
