@@ -1,1 +1,1 @@
-"""Where a gap between two runs went, and what looks wrong in one run when no rule says so."""
+"""Where the gap between two runs went."""

@@ -1,73 +1,105 @@
-"""The post-mortem's report: one sentence, the causes, and the shapes behind them."""
+"""The post-mortem's report. In full, as Markdown, it is the evidence for a pull request."""
 
 from collections.abc import Iterator
 
-from auditor.postmortem.diff import CAUSES, Diff
-from auditor.report.blocks import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS, Block, Heading, Paragraph, Table, first_items
-from auditor.report.folding import fold, size_cells
+from auditor.postmortem.bands import Band, Verdict
+from auditor.postmortem.diff import Diff
+from auditor.postmortem.split import GEMM, WORK
+from auditor.report import diff_tables as tables
+from auditor.report import diff_words as words
+from auditor.report.blocks import BRIEF_ITEMS, BRIEF_ROWS, MAX_ROWS, Block, Heading, Paragraph, Tone, first_items
 from auditor.report.view import View
-from auditor.report.words import count, duration, figure, path_name, share
+from auditor.report.words import count, duration, share
 
-
-def lead(diff: Diff) -> str:
-    if not diff.comparable:
-        return f"No verdict: the runs are not comparable. {' '.join(diff.refusals)}"
-    if not diff.gap_ns:
-        return "Both runs take the same time."
-    kind, delta_ns = max(diff.causes_ns.items(), key=lambda cause: cause[1] * diff.gap_ns)
-    size, direction = abs(diff.gap_ns), "more" if diff.gap_ns > 0 else "less"
-    subject = "For the same work, the run" if any(each.scale != 1 for each in diff.devices) else "The run"
-    text = f"{subject} after takes {duration(size)} ({share(size, diff.before_ns)}) {direction} time, "
-    text += f"mainly through {CAUSES[kind]} ({duration(delta_ns, '+')}, {share(delta_ns, diff.gap_ns)} of the gap)."
-    busy, busy_ns = next(cause for cause in diff.causes_ns.items() if cause[0] != "idle")
-    if kind == "idle" and busy_ns:
-        text += f" Among kernels, the largest cause is {CAUSES[busy]} ({duration(busy_ns, '+')})."
-    return text
+_TONES = {0: Tone.GOOD, 1: Tone.BAD, 3: Tone.UNSURE}  # by exit status
+BRIEF_KERNELS = 4
 
 
 def blocks(diff: Diff, full: bool) -> Iterator[Block]:
-    yield Paragraph(lead(diff))
-    scaled = {f"{each.basis}" + f", after scaled by {each.scale:.3g}" * (each.scale != 1) for each in diff.devices}
-    facts = [f"Before: {diff.before}", f"After: {diff.after}"]
-    if diff.devices:
-        facts.append(
-            f"Compared {'; '.join(sorted(scaled))}. {share(diff.matched_share, 1)} of GEMM time has a counterpart."
-        )
-    facts += [f"Causes are means over {len(diff.devices)} GPUs, and shapes are totals."] * (len(diff.devices) > 1)
-    yield from first_items(facts + diff.notes, MAX_ROWS if full else 2 * BRIEF_ITEMS)
-    if not diff.comparable:
-        return
-    yield Heading(f"Causes: {duration(diff.before_ns)} before, {duration(diff.before_ns + diff.gap_ns)} after")
-    causes = [(CAUSES[kind], delta_ns) for kind, delta_ns in diff.causes_ns.items() if delta_ns] + [
-        ("the gap", diff.gap_ns)
-    ]
-    cells = [[name, figure(ns / 1e6, "+"), f"{ns / diff.gap_ns:z.0%}" if diff.gap_ns else ""] for name, ns in causes]
-    yield Table(["cause", "change, ms", "of the gap"], cells, "lrr")
-    yield from _shapes(diff, MAX_ROWS if full else BRIEF_ROWS)
+    yield from _summary(diff, full)
+    if diff.comparable:
+        yield from _details(diff, full)
 
 
-def _shapes(diff: Diff, limit: int) -> Iterator[Block]:
-    folded = fold(diff.pairs, lambda pair: pair.before, lambda pair: (pair.before.path, pair.after.path))
-    folded.sort(key=lambda pairs: -abs(sum(pair.delta_ns for pair in pairs)))
-    rows = []
-    for pairs in folded[:limit]:
-        old, new = pairs[0].before.path, pairs[0].after.path
-        paths = path_name(old) + f" > {new.label if new.family == old.family else path_name(new)}" * (old != new)
-        before_ns, after_ns = sum(pair.before_ns for pair in pairs), sum(pair.after_ns for pair in pairs)
-        speedup = f"{'~' * (not all(pair.observed for pair in pairs))}{before_ns / after_ns:.2f}x" if after_ns else ""
-        times = [figure(before_ns / 1e6), figure(after_ns / 1e6), speedup]
-        rows.append([paths, *size_cells([pair.shape for pair in pairs], pairs[0].before.place), *times])
-    if rows:
-        yield Heading("GEMMs, in ms with helper kernels (observed; ~ is estimated from nearby M)")
-        more = f"and {count(len(folded) - limit, 'more row')} (--all)" * (len(folded) > limit)
-        yield Table(["path", "M", "N", "K", "before", "after", "speed-up"], rows, "lrrrrrr", more)
+def _summary(diff: Diff, full: bool) -> Iterator[Block]:
+    yield Paragraph(words.lead(diff))
+    if diff.comparable and (idle := words.idle(diff)):
+        yield Paragraph(idle)
+    facts = [*words.facts(diff)]
+    yield from first_items(facts + diff.gaps + diff.notes, MAX_ROWS if full else len(facts) + BRIEF_ITEMS)
+
+
+def _details(diff: Diff, full: bool) -> Iterator[Block]:
+    limit = MAX_ROWS if full else BRIEF_ROWS
+    focus = diff.focus
+    where = "" if focus is diff else " on the straggler"
+    yield Heading("Causes, in ms")
+    yield tables.causes(diff)
+    if len(diff.devices) > 1:
+        yield Heading("Ranks: work before, and changes, in ms")
+        yield tables.ranks(diff, limit)
+    slowest = max(focus.devices, key=lambda device: device.split.total(WORK).after_ns)
+    if slowest.phases:
+        rank = f" on {words.rank_name(diff, slowest)}" if len(diff.devices) > 1 else ""
+        yield Heading(f"Steps as observed{rank}; median (10th..90th percentile)")
+        yield tables.steps(slowest.phases)
+    if focus.m_bands:
+        yield Heading(f"Changes of path by M{where}, in ms")
+        yield tables.by_m(focus.m_bands, len(focus.devices), 2 * limit)
+    yield from _gemms(focus, where, limit, full)
+    if focus.moved_kernels:
+        yield Heading(f"Other kernels that moved{where}, in ms")
+        yield tables.other_kernels(focus, limit if full else BRIEF_KERNELS)
+    if diff.bits:
+        yield from _bits(diff, limit)
+    if gate := diff.gate:
+        yield Heading(words.gate_line(diff, gate), _TONES[gate.exit_status])
+
+
+def _gemms(diff: Diff, where: str, limit: int, full: bool) -> Iterator[Block]:
+    """Regressions have a table of their own, so that no gain hides them."""
+    bands = {verdict: [band for band in diff.weight_bands if band.verdict == verdict] for verdict in Verdict}
+    titles = {
+        Verdict.SLOWER: "GEMMs that got slower",
+        Verdict.FASTER: "GEMMs that got faster",
+        Verdict.SAME: "GEMMs within noise",
+    }
+    tabled = [verdict for verdict in titles if bands[verdict] and (full or verdict != Verdict.SAME)]
+    rows = limit if full or len(tabled) < 2 else limit // 2
+    for verdict in tabled:
+        yield Heading(f"{titles[verdict]}{where}, in ms with helper kernels")
+        yield tables.gemms(bands[verdict], len(diff.devices), rows, full)
+    if diff.weight_bands:
+        summary = _regressions(diff, bands)
+        yield Paragraph(summary) if tabled else Heading(summary)
+
+
+def _regressions(diff: Diff, bands: dict[Verdict, list[Band]]) -> str:
+    gemm_ns = diff.split.total(GEMM).before_ns * len(diff.devices)
+    time_ns = {verdict: sum(band.before_ns for band in members) for verdict, members in bands.items()}
+    names = {Verdict.FASTER: "got faster", Verdict.SAME: "is within noise", Verdict.SLOWER: "got slower"}
+    parts = [f"{share(time_ns[verdict], gemm_ns)} {name}" for verdict, name in names.items() if bands[verdict]]
+    text = f"Of the {duration(gemm_ns / len(diff.devices))} of GEMMs before, {', '.join(parts)}."
+    return text if bands[Verdict.SLOWER] else f"{text} No range of shapes regressed."
+
+
+def _bits(diff: Diff, limit: int) -> Iterator[Block]:
+    compared = [row for row in diff.bits if row.identical is not None]
+    identical = sum(bool(row.identical) for row in compared)
+    gpus = ", ".join(dict.fromkeys(row.gpu for row in diff.bits))
+    yield Heading(f"Bits: {identical:,} of {count(len(compared), 'shape')} identical, replayed on {gpus}")
+    yield tables.bits(diff.bits, limit)
+    if any(row.engine == "twin" for row in diff.bits):
+        yield Paragraph("twin: a Triton kernel with the path's settings stood in; its bits are not the library's.")
 
 
 def _page(diff: Diff) -> tuple[str, list[Block]]:
     from auditor.report.diff_charts import diff_charts
 
-    first, *rest = blocks(diff, True)
-    return "GEMM post-mortem", [first, *diff_charts(diff), *rest]
+    page = [*_summary(diff, True)]
+    if diff.comparable:
+        page += [*diff_charts(diff), *_details(diff, True)]
+    return "GEMM post-mortem", page
 
 
 VIEWS = {Diff: View(blocks, lambda diff: diff.causes, _page)}

@@ -1,59 +1,205 @@
-"""Divides one GPU's wall time among its kernels. Kernels that overlap share the time equally, so it counts once."""
+"""Divides one GPU's wall time among its kernels and its steps, for a post-mortem.
 
-from dataclasses import dataclass, field
+Kernels that overlap share the time equally, so it counts once. A collective gets only the time in which nothing else
+ran, since one that waits beside a GEMM makes that GEMM no faster.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
 
 import numpy as np
+import pandas as pd
 
-from auditor.columns import Column
+from auditor.columns import Column, distinct, take
 from auditor.model.kernel import Role
 from auditor.model.signature import Signature
 from auditor.shapes.rows import KernelRows
 
-KINDS = {
-    "attention": (Role.ATTENTION, Role.RECURRENT),
-    "communication": (Role.COMMUNICATION,),
-    "quantisation": (Role.QUANTISE,),
-}
+# A host prepares a step in a few milliseconds. A longer gap is a wait for requests, a compiler or the profiler.
+PAUSE_NS = 50_000_000
+# Like steps agree in GEMM time to a few percent. A first step this much slower ran at a low clock or was being tuned.
+COLD_RATIO = 1.5
+NEGLIGIBLE_WARM_UP = 0.005  # of kernel time; so little stays in, and the span remains the file's
+
+
+class Part(IntEnum):
+    """What a GPU was doing."""
+
+    GEMM = 0  # with helper kernels
+    ATTENTION = auto()
+    COMMUNICATION = auto()
+    QUANTISATION = auto()  # with the norms and activations into which a quantiser is fused
+    OTHER_KERNELS = auto()
+    HIDDEN_GRAPHS = auto()
+    IDLE_IN_STEPS = auto()
+    IDLE_BETWEEN_STEPS = auto()  # all short gaps, in a trace with no steps
+    PAUSES = auto()
+
+
+BUSY = slice(Part.GEMM, Part.IDLE_IN_STEPS)
+
+
+@dataclass
+class OtherTimes:
+    """The kernels that are no GEMM's. The columns have one row for each name, part and kind of step."""
+
+    names: list[str]
+    name: Column  # indexes `names`
+    part: Column
+    kind: Column  # of step, or -1
+    launches: Column
+    time_ns: Column
 
 
 @dataclass
 class Timeline:
-    """The GEMMs' time and the rest add up to the span."""
-
-    span_ns: int
-    rest_ns: dict[str, float]  # by kind, with idle time
+    time_ns: Column  # a row for each step, then one for all outside steps; a column for each Part. It sums to the span
+    step_kind: Column  # for each row of `time_ns`; -1 for the last, and for steps that are warm-up or cut short
     gemm_ns: Column  # of each GEMM launch with its helpers, in time order
     gemm_group: Column
-    others: dict[Signature, int] = field(default_factory=dict)  # launches of the kernels that are no GEMM's
+    gemm_kind: Column  # of its step, or -1
+    others: OtherTimes
+    other_launches: dict[Signature, int]
+    collective_ns: Column  # of each communication kernel, in time order
+    warm_up_ns: int  # kernel time ahead of the span
+    untimed: bool  # some kernel has no valid duration
 
-
-def shares(start_ns: Column, duration_ns: Column) -> Column:
-    end_ns = start_ns + duration_ns
-    if (start_ns[1:] >= end_ns[:-1]).all():
-        return duration_ns.astype(np.float64)
-    edges = np.concatenate([start_ns, end_ns])
-    order = np.argsort(edges, kind="stable")
-    running = np.cumsum(np.where(order < len(start_ns), 1, -1), dtype=np.int32)[:-1]
-    earned = np.zeros(len(edges))
-    earned[order[1:]] = np.cumsum(np.diff(edges[order]) / np.maximum(running, 1))
-    return earned[len(start_ns) :] - earned[: len(start_ns)]
+    @property
+    def steps_of_kind(self) -> Column:
+        return np.bincount(self.step_kind[self.step_kind >= 0])
 
 
 def attribute(rows: KernelRows) -> Timeline:
-    start_ns, duration_ns, role, hidden = rows.start_ns, rows.duration_ns, rows.role, rows.hidden
-    gemms, helpers, owners, group = rows.gemms, rows.helpers, rows.owners, rows.group
-    starts = np.concatenate([start_ns, hidden["start_ns"]])
-    durations = np.concatenate([duration_ns, hidden["duration_ns"].clip(lower=0)])
-    span_ns = int((starts + durations).max() - starts.min())
-    share_ns = shares(starts, durations)
-    own_ns = share_ns[: len(start_ns)]
-    gemm_ns = own_ns[gemms] + np.bincount(owners, own_ns[helpers], len(gemms))
-    by_role = np.bincount(role, own_ns, len(Role))
-    rest_ns = {kind: float(by_role[list(roles)].sum()) for kind, roles in KINDS.items()}
-    rest_ns["other-kernels"] = float(own_ns.sum() - gemm_ns.sum() - sum(rest_ns.values()))
-    rest_ns["hidden-graphs"] = float(share_ns[len(start_ns) :].sum())
-    rest_ns["idle"] = float(span_ns - share_ns.sum())
-    order = np.argsort(start_ns[gemms], kind="stable")
-    counts = np.bincount(np.delete(rows.signature, np.concatenate([gemms, helpers])))
-    others = {rows.signatures[code]: int(counts[code]) for code in np.flatnonzero(counts)}
-    return Timeline(span_ns, rest_ns, gemm_ns[order], group[order], others)
+    count = len(rows.start_ns)
+    hidden = len(rows.hidden)
+    start_ns = np.concatenate([rows.start_ns, rows.hidden["start_ns"].to_numpy(np.int64)])
+    end_ns = start_ns + np.concatenate([rows.duration_ns, rows.hidden["duration_ns"].to_numpy(np.int64).clip(min=0)])
+    part = np.concatenate([_parts(rows), np.full(hidden, Part.HIDDEN_GRAPHS, np.int8)])
+    step = np.concatenate([rows.step, np.full(hidden, -1)], dtype=np.int32)
+
+    order = np.argsort(start_ns, kind="stable")
+    start_ns, end_ns, part, step = start_ns[order], end_ns[order], part[order], step[order]
+    gap_ns = start_ns[1:] - np.maximum.accumulate(end_ns)[:-1]  # after each kernel; negative where the next overlaps
+    share_ns = _shares(start_ns, end_ns, gap_ns < 0, part == Part.COMMUNICATION)
+    gap_ns = gap_ns.clip(min=0)
+
+    step_kind = np.append(rows.step_kind, -1)
+    first = _warm_up(rows, step, part, share_ns, gap_ns)
+    warm_up_ns = round(share_ns[:first].sum())
+    share_ns[:first], gap_ns[:first] = 0, 0
+    step_kind[step[:first]] = -1
+    step_kind[_cut_steps(rows)] = -1
+    step[step_kind[step] < 0] = -1
+
+    time_ns, step = _by_step(len(step_kind), step, part, share_ns, gap_ns, bool(hidden))
+    collective_ns = share_ns[first:][part[first:] == Part.COMMUNICATION]
+
+    position = np.empty(len(order), np.int32)  # in time order, of each row
+    position[order] = np.arange(len(order), dtype=np.int32)
+    starts = position[rows.gemms]
+    gemm_ns = share_ns[starts] + np.bincount(rows.owners, share_ns[position[rows.helpers]], len(starts))
+    gemms = np.argsort(starts, kind="stable")[np.count_nonzero(starts < first) :]
+    rest = first + np.flatnonzero((part[first:] != Part.GEMM) & (order[first:] < count))
+    signature = rows.signature[order[rest]]
+    launches = np.bincount(signature)
+    return Timeline(
+        time_ns=time_ns,
+        step_kind=step_kind,
+        gemm_ns=gemm_ns[gemms],
+        gemm_group=rows.group[gemms].astype(np.int32),
+        gemm_kind=step_kind[step[starts[gemms]]].astype(np.int32),
+        others=_others(rows.signatures, signature, part[rest], step_kind[step[rest]], share_ns[rest]),
+        other_launches={rows.signatures[code]: int(launches[code]) for code in np.flatnonzero(launches).tolist()},
+        collective_ns=collective_ns,
+        warm_up_ns=warm_up_ns,
+        untimed=bool((rows.duration_ns <= 0).any()),
+    )
+
+
+def _parts(rows: KernelRows) -> Column:
+    of_role = np.full(len(Role), Part.OTHER_KERNELS, np.int8)
+    of_role[[Role.ATTENTION, Role.ROTARY, Role.RECURRENT]] = Part.ATTENTION
+    of_role[Role.COMMUNICATION] = Part.COMMUNICATION
+    of_role[Role.QUANTISE] = Part.QUANTISATION
+    part = of_role[rows.role]
+    part[rows.quantises[rows.signature]] = Part.QUANTISATION
+    part[rows.gemms] = Part.GEMM
+    part[rows.helpers] = Part.GEMM
+    return part
+
+
+def _shares(start_ns: Column, end_ns: Column, overlaps_next: Column, is_collective: Column) -> Column:
+    """Each kernel's share of the wall time. The kernels are in time order, and only those that overlap are swept."""
+    share_ns = (end_ns - start_ns).astype(np.float64)
+    rows = np.flatnonzero(np.append(overlaps_next, False) | np.append(False, overlaps_next))
+    if not len(rows):
+        return share_ns
+    edges = np.concatenate([start_ns[rows], end_ns[rows]])
+    order = np.argsort(edges, kind="stable")
+    open_ns = np.diff(edges[order])
+    change = np.where(order < len(rows), 1, -1).astype(np.int8)
+    for members in (~is_collective[rows], is_collective[rows]):
+        if members.any():
+            running = np.cumsum(change * np.tile(members, 2)[order], dtype=np.int32)[:-1]
+            earned_ns = np.zeros(len(edges))  # up to each edge, by a member that ran from the start
+            earned_ns[order[1:]] = np.cumsum(np.where(running > 0, open_ns / np.maximum(running, 1), 0))
+            share_ns[rows[members]] = (earned_ns[len(rows) :] - earned_ns[: len(rows)])[members]
+            open_ns[running > 0] = 0
+    return share_ns
+
+
+def _warm_up(rows: KernelRows, step: Column, part: Column, share_ns: Column, gap_ns: Column) -> int:
+    """How many kernels are warm-up: cold first steps, and all that a pause parts from the first step or GEMM."""
+    cold = _cold_steps(rows)
+    working = step >= cold if len(rows.step_kind) > cold else part == Part.GEMM
+    first = int(working.argmax())
+    if not cold:
+        pauses = np.flatnonzero(gap_ns[:first] >= PAUSE_NS)
+        first = int(pauses[-1]) + 1 if len(pauses) else 0
+    return first if share_ns[:first].sum() > NEGLIGIBLE_WARM_UP * share_ns.sum() else 0
+
+
+def _cold_steps(rows: KernelRows) -> int:
+    """How many of the first steps have GEMMs that are far slower than in the other steps of their size."""
+    if not len(rows.step_kind):
+        return 0
+    gemm_ns = np.bincount(rows.step[rows.gemms] + 1, rows.duration_ns[rows.gemms], len(rows.step_kind) + 1)[1:]
+    usual_ns = pd.Series(gemm_ns).groupby(rows.step_kind).transform("median").to_numpy()
+    sized = np.array([bool(kind.tokens) for kind in rows.kinds])[rows.step_kind]
+    return int((sized & (gemm_ns > COLD_RATIO * usual_ns)).argmin())
+
+
+def _cut_steps(rows: KernelRows) -> list[int]:
+    """The first and last steps, where the capture began or ended in the middle of them."""
+    steps = len(rows.step_kind)
+    gemms = np.bincount(rows.step[rows.gemms] + 1, minlength=steps + 1)[1:]
+    if steps < 3:
+        return []
+    return [end for end in (0, steps - 1) if gemms[end] < gemms[1:-1].min()]
+
+
+def _by_step(
+    rows: int, step: Column, part: Column, share_ns: Column, gap_ns: Column, has_hidden: bool
+) -> tuple[Column, Column]:
+    """Timeline.time_ns, and each kernel's step, where a kernel between two steps goes with the one before it."""
+    at = np.arange(len(step), dtype=np.int32)
+    last_kernel = np.full(rows, -1, np.int32)
+    np.maximum.at(last_kernel, step, at)
+    last_kernel[-1] = -1
+    if not has_hidden:  # otherwise such a kernel may belong to a step that a graph hides
+        latest = np.maximum.accumulate(np.where(step >= 0, at, -1))
+        step = np.where(at <= last_kernel.max(), take(step, latest), -1)
+    idle = np.where(at < last_kernel[step], Part.IDLE_IN_STEPS, Part.IDLE_BETWEEN_STEPS).astype(np.int8)[:-1]
+    idle[gap_ns >= PAUSE_NS] = Part.PAUSES
+    cell = (step % rows).astype(np.int64) * len(Part)
+    time_ns = np.bincount(cell + part, share_ns, rows * len(Part))
+    time_ns += np.bincount(cell[:-1] + idle, gap_ns, rows * len(Part))
+    return time_ns.reshape(rows, len(Part)), step
+
+
+def _others(signatures: list[Signature], signature: Column, part: Column, kind: Column, time_ns: Column) -> OtherTimes:
+    name_of_signature, names = pd.factorize(np.array([each.name for each in signatures], object))
+    name = name_of_signature[signature]
+    codes, example = distinct(name, part, kind)
+    totals = np.bincount(codes), np.bincount(codes, time_ns)
+    return OtherTimes(list(names), name[example], part[example], kind[example], *totals)

@@ -1,0 +1,75 @@
+"""Names the kernels, other than GEMMs, whose time moved."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from auditor.columns import Column, distinct
+from auditor.postmortem.split import DRIFT, KERNEL_PARTS
+from auditor.shapes.timeline import OtherTimes
+
+LEAST_SHARE = 0.005  # of the GPU's work; a smaller change would not show in a percentage
+_KINDS = {int(part): kind for kind, part in KERNEL_PARTS.items()}
+_WRAPPER = re.compile(r"\w*elementwise_kernel\w*|reduce_kernel|device_kernel|[kK]ernel\d?|kentry")
+# In a wrapper's template arguments, the first long name that is no namespace, adaptor or type says what it computes.
+_PAYLOAD = re.compile(
+    r"\b(?!gpu_kernel|enable_|anonymous|namespace|unsigned|BFloat|\w*naryFunctor|ReduceOp)\w{7,}\b(?!::)"
+)
+
+
+@dataclass
+class MovedKernel:
+    name: str
+    kind: str  # its cause
+    before_ns: float = 0
+    after_ns: float = 0
+    before_launches: float = 0
+    after_launches: float = 0
+
+    @property
+    def delta_ns(self) -> float:
+        return self.after_ns - self.before_ns
+
+
+@lru_cache(maxsize=1 << 12)
+def short_name(name: str) -> str:
+    """Without namespaces and arguments, so that one kernel has one name in two builds."""
+    plain = re.sub(r"^void |\(anonymous namespace\)::|<unnamed>::", "", name)
+    head, _, arguments = re.sub(r"\(", "<", plain, count=1).partition("<")
+    function = head.rpartition("::")[2].strip() or name
+    if _WRAPPER.fullmatch(function) and (payload := _PAYLOAD.search(arguments)):
+        return payload[0]
+    return re.sub(r"^(triton_\w+)_\d+$", r"\1", function)  # Inductor numbers its kernels in order
+
+
+def moved_kernels(sides: Iterable[tuple[OtherTimes, Column, OtherTimes, Column]], work_ns: float) -> list[MovedKernel]:
+    """Means over the GPUs, the largest change first. Each GPU gives its kernels and their weights, before and after."""
+    gpus = list(sides)
+    kernels: dict[tuple[str, str], MovedKernel] = {}
+    for ours, our_weights, theirs, their_weights in gpus:
+        for key, (launches, time_ns) in _by_name(ours, our_weights / len(gpus)).items():
+            kernel = kernels.setdefault(key, MovedKernel(*key))
+            kernel.before_launches += launches
+            kernel.before_ns += time_ns
+        for key, (launches, time_ns) in _by_name(theirs, their_weights / len(gpus)).items():
+            kernel = kernels.setdefault(key, MovedKernel(*key))
+            kernel.after_launches += launches
+            kernel.after_ns += time_ns
+    moved = [k for k in kernels.values() if abs(k.delta_ns) > max(LEAST_SHARE * work_ns, DRIFT * k.before_ns)]
+    return sorted(moved, key=lambda kernel: -abs(kernel.delta_ns))
+
+
+def _by_name(others: OtherTimes, weights: Column) -> dict[tuple[str, str], list[float]]:
+    """Launches and time, by short name and cause."""
+    codes, examples = distinct(others.name, others.part)
+    launches, times_ns = (np.bincount(codes, weights[others.kind] * each) for each in (others.launches, others.time_ns))
+    totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0])
+    for row, count, time_ns in zip(examples.tolist(), launches.tolist(), times_ns.tolist(), strict=True):
+        total = totals[short_name(others.names[others.name[row]]), _KINDS[others.part[row]]]
+        total[0] += count
+        total[1] += time_ns
+    return totals

@@ -1,0 +1,125 @@
+"""What each way of comparing two GPUs' GEMMs returns, and the tests that they share."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from auditor.columns import Column
+from auditor.model.bounds import Bounds, Box
+from auditor.model.group import Group
+from auditor.model.path import Path
+from auditor.shapes.reduced import RankRun
+from auditor.shapes.timeline import Timeline
+
+MAX_WEIGHT_PADDING = 1.1  # a backend may pad a weight, as from 2,880 to 3,072; the widths of two models differ by more
+SAME_LAUNCHES = 0.9  # the rest is left for kernels that only one build has, such as its padding or its sampler
+
+
+class Basis(StrEnum):
+    OBSERVED = "observed"  # both runs launched it so often
+    SCALED = "scaled"  # both ran this size; the time after is its mean, times the launches before
+    ESTIMATED = "estimated"  # one side comes from other sizes
+
+
+@dataclass(slots=True)
+class Pair:
+    """The same GEMM in both runs. Times are totals for `launches`, with helpers, in shares of the wall time."""
+
+    before: Group
+    after: Group
+    sizes: Box
+    launches: float
+    before_ns: float
+    after_ns: float
+    path_changed: bool
+    basis: Basis = Basis.OBSERVED
+
+    @property
+    def delta_ns(self) -> float:
+        return self.after_ns - self.before_ns
+
+
+@dataclass
+class Pairing:
+    """The weights, one for each kind of step and a last for all outside steps, make both runs do the same work."""
+
+    basis: str
+    pairs: list[Pair]
+    matched_share: float  # of GEMM time, on weights that both runs have
+    before_weights: Column
+    after_weights: Column
+    after_gemm_ns: float
+    compared_share: float = 1  # of the work before; steps that the run after has nothing like are left out
+    gemm_variance: float = 0  # of the change in GEMM time, in square nanoseconds, where launches pair one to one
+    step_speedups: Column | None = None  # for each row of the timeline before; NaN where it has no like step
+
+    @property
+    def observed(self) -> bool:
+        return bool((self.before_weights == 1).all() and (self.after_weights == 1).all())
+
+
+def timeline_of(run: RankRun) -> Timeline:
+    assert run.timeline
+    return run.timeline
+
+
+class Routes:
+    """Numbers the paths of both runs, so that launches of the same code on the same type of weights share a number."""
+
+    def __init__(self, before: RankRun, after: RankRun) -> None:
+        self.families: list[str] = []  # by number
+        self._numbers: dict[tuple[Path, str | None], int] = {}
+        self._by_label: dict[tuple[str, str], list[tuple[Path, str | None, int]]] = defaultdict(list)
+        self.before = self._number_all(before.groups)  # by group
+        self.after = self._number_all(after.groups)
+
+    def _number_all(self, groups: Iterable[Group]) -> list[int]:
+        known: dict[tuple[int, str | None], int] = {}  # by identity, which is far quicker to hash than a Path
+        numbers = []
+        for group in groups:
+            key = id(group.path), group.gemm.dtype
+            if key not in known:
+                known[key] = self._number(group.path, group.gemm.dtype)
+            numbers.append(known[key])
+        return numbers
+
+    def _number(self, path: Path, dtype: str | None) -> int:
+        if (number := self._numbers.get((path, dtype))) is None:
+            namesakes = self._by_label[path.family, path.label]
+            for other, other_dtype, other_number in namesakes:
+                if path.same_code(other) and (dtype == other_dtype or not dtype or not other_dtype):
+                    number = other_number
+                    break
+            else:
+                number = len(self.families)
+                self.families.append(path.family)
+                namesakes.append((path, dtype, number))
+            self._numbers[path, dtype] = number
+        return number
+
+
+def same_other_kernels(before: RankRun, after: RankRun) -> bool:
+    """Whether the other kernels have the same grids in the same proportions, which shows that the sizes are equal."""
+    ours, theirs = timeline_of(before).other_launches, timeline_of(after).other_launches
+    if not ours and not theirs:
+        return True
+    our_total, their_total = sum(ours.values()), sum(theirs.values())
+    shared = sum(min(ours[key] / our_total, theirs[key] / their_total) for key in ours.keys() & theirs.keys())
+    return shared >= SAME_LAUNCHES
+
+
+def same_weight(ours: Box, theirs: Box) -> bool:
+    """Whether N and K can be those of one weight, allowing for padding."""
+    return _near(ours.n, theirs.n) and _near(ours.k, theirs.k)
+
+
+def _near(ours: Bounds, theirs: Bounds) -> bool:
+    return ours.low <= MAX_WEIGHT_PADDING * theirs.high and theirs.low <= MAX_WEIGHT_PADDING * ours.high
+
+
+def with_weight_of(ours: Box, theirs: Box) -> Box:
+    """Our sizes, narrowed by what the other run shows of the same weight."""
+    if ours.n == theirs.n and ours.k == theirs.k:
+        return ours
+    return Box(ours.m, ours.n.meet(theirs.n) or ours.n, ours.k.meet(theirs.k) or ours.k)

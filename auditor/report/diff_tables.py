@@ -1,0 +1,218 @@
+"""The tables of a post-mortem. A time that no trace shows as such is marked with ~."""
+
+from collections.abc import Iterator, Sequence
+
+from auditor.model.path import Path
+from auditor.postmortem.bands import Band, is_experts, site_name
+from auditor.postmortem.diff import Bits, Diff
+from auditor.postmortem.pairs import Pair
+from auditor.postmortem.phases import PhaseDiff, Spread, StepTimes
+from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
+from auditor.report.blocks import MAX_ROWS, Row, Table
+from auditor.report.diff_words import idle_parts, rank_name
+from auditor.report.words import count, figure, path_name, sizes
+
+MAX_NAME = 60  # characters of a kernel's name
+_SHOWN_NS = 500  # less is 0.000 ms
+
+
+def ms(time_ns: float, observed: bool = True, sign: str = "") -> str:
+    return f"{'' if observed else '~'}{figure(round(time_ns) / 1e6, sign)}"
+
+
+def table(columns: dict[str, list[str]], left: Sequence[str], caption: str = "") -> Table:
+    """Without the columns that say nothing."""
+    shown = {name: cells for name, cells in columns.items() if set(cells) - {"", "?"}}
+    alignment = "".join("l" if name in left else "r" for name in shown)
+    return Table(list(shown), list(zip(*shown.values(), strict=True)), alignment, caption)
+
+
+def more(rows: int, limit: int) -> str:
+    option = "--all" if limit < MAX_ROWS else "--format json"
+    return f"and {count(rows - limit, 'more row')} ({option})" if rows > limit else ""
+
+
+def causes(diff: Diff) -> Table:
+    def row(name: str, change: Change, remark: str = "") -> Row:
+        after, delta = ms(change.after_ns, diff.observed), ms(change.delta_ns, diff.observed, "+")
+        if change.after_ns < 0:  # a scaled mix of shapes is a remainder, and no run's time
+            return [name, "", "", delta, remark]
+        return [name, ms(change.before_ns), after, delta, remark]
+
+    def cause_rows(kinds: Sequence[str]) -> Iterator[Row]:
+        for kind in sorted(kinds, key=lambda kind: (not split.causes[kind].beyond_noise, -abs(diff.causes_ns[kind]))):
+            change = split.causes[kind]
+            if max(change.before_ns, change.after_ns) >= _SHOWN_NS:
+                yield row(CAUSES[kind], change, "" if change.beyond_noise else "within noise")
+
+    split = diff.split
+    rows = [*cause_rows(WORK), *cause_rows(["waiting"])]
+    parts = idle_parts(diff)
+    rows += [row(f"idle {name}", part) for name, part in parts.items()] if parts else cause_rows(["idle"])
+    return Table(["cause", "before", "after", "change", ""], rows, "lrrrl", total=row("end to end", split.total()))
+
+
+def steps(phases: Sequence[PhaseDiff]) -> Table:
+    def spread(values: Spread, unit: float) -> str:
+        return f"{figure(values.median / unit)} ({figure(values.low / unit)}..{figure(values.high / unit)})"
+
+    def rate(times: StepTimes, time_ns: int) -> str:
+        tokens_per_s = times.tokens_per_s(time_ns)
+        return f"{tokens_per_s:,.0f}" if tokens_per_s else ""
+
+    rows = [
+        (f"{phase.phase or 'steps'} {run}", times)
+        for phase in phases
+        for run, times in (("before", phase.before), ("after", phase.after))
+        if times
+    ]
+    columns = {
+        "phase": [name for name, _ in rows],
+        "steps": [f"{times.steps:,}" for _, times in rows],
+        "GPU ms a step": [spread(times.step_busy_ns, 1e6) for _, times in rows],
+        "wall ms": [ms(times.wall_ns / times.steps) for _, times in rows],
+        "GPU tok/s": [rate(times, times.busy_ns) for _, times in rows],
+        "wall tok/s": [rate(times, times.wall_ns) for _, times in rows],
+    }
+    speedups = [
+        f"{phase.phase or 'steps'} {phase.speedup.median:.2f}x ({phase.speedup.low:.2f}..{phase.speedup.high:.2f})"
+        for phase in phases
+        if phase.speedup
+    ]
+    return table(columns, ["phase"], f"Speed-up of like steps on the GPU: {', '.join(speedups)}." if speedups else "")
+
+
+def by_m(bands: Sequence[Band], gpus: int, limit: int) -> Table:
+    shown = bands[:limit]
+    columns = {
+        "path": [change_name(band) for band in shown],
+        "M": [sizes(band.sizes.m) for band in shown],
+        **_times(shown, gpus),
+        "after is": [band.verdict for band in shown],
+    }
+    return table(columns, ["path", "after is"], more(len(bands), limit))
+
+
+def gemms(bands: Sequence[Band], gpus: int, limit: int, wide: bool) -> Table:
+    """A narrow table gives a weight by its site where it has one, and a wide one adds its sizes and launches."""
+    shown = bands[:limit]
+    sites = [site_name(band.costliest) for band in shown]
+    columns = {"site": sites, "M": [sizes(band.sizes.m) for band in shown]}
+    if wide or not all(sites):
+        columns["N"] = [sizes(band.sizes.n) for band in shown]
+        columns["K"] = [sizes(band.sizes.k) for band in shown]
+    types = [_types(band.costliest) for band in shown]
+    if wide or (len(set(types)) > 1 and not all(sites)):
+        columns["type"] = types
+    columns["path"] = [paths(band) for band in shown]
+    if wide:
+        launches = [sum(pair.launches for pair in band.pairs) / gpus for band in shown]
+        columns["launches"] = [f"{each:,.0f}" for each in launches]
+    columns |= _times(shown, gpus)
+    if wide:
+        columns["with quantisers"] = [_with_quantisers(band) for band in shown]
+    return table(columns, ["site", "type", "path"], more(len(bands), limit))
+
+
+def other_kernels(diff: Diff, limit: int) -> Table:
+    kernels = diff.moved_kernels[:limit]
+    columns = {
+        "kernel": [k.name if len(k.name) <= MAX_NAME else k.name[: MAX_NAME - 3] + "..." for k in kernels],
+        "cause": [k.kind.removesuffix("-kernels") for k in kernels],
+        "before": [ms(k.before_ns) for k in kernels],
+        "after": [ms(k.after_ns, diff.observed) for k in kernels],
+        "change": [ms(k.delta_ns, diff.observed, "+") for k in kernels],
+    }
+    return table(columns, ["kernel", "cause"], more(len(diff.moved_kernels), limit))
+
+
+def ranks(diff: Diff, limit: int) -> Table:
+    """The straggler first, then by the change in work."""
+    straggler = diff.devices[diff.straggler.index] if diff.straggler else None
+    devices = sorted(diff.devices, key=lambda each: (each is not straggler, -abs(each.split.total(WORK).delta_ns)))
+    shown = devices[:limit]
+    columns = {
+        "rank": [rank_name(diff, each) for each in shown],
+        "work before": [ms(each.split.total(WORK).before_ns) for each in shown],
+    }
+    for name, kinds in {"work": WORK, "GEMMs": GEMM, "waiting": ["waiting"], "idle": ["idle"]}.items():
+        columns[name] = [ms(each.split.total(kinds).delta_ns, each.pairing.observed, "+") for each in shown]
+    return table(columns, ["rank"], more(len(devices), limit))
+
+
+def bits(rows: Sequence[Bits], limit: int) -> Table:
+    def outcome(row: Bits) -> str:
+        if row.identical is None:
+            return "not compared"
+        return "identical" if row.identical else f"up to {row.max_ulps:,} ULP" if row.max_ulps else "differ"
+
+    shown = sorted(rows, key=lambda row: bool(row.identical))[:limit]
+    columns = {
+        "paths": [f"{row.a} > {row.b}" for row in shown],
+        "M": [str(row.m) for row in shown],
+        "N": [str(row.n) for row in shown],
+        "K": [str(row.k) for row in shown],
+        "speed-up": [f"{row.speedup:.2f}x" if row.speedup else "" for row in shown],
+        "bits": [outcome(row) for row in shown],
+        "engine": [row.engine for row in shown],
+    }
+    return table(columns, ["paths", "bits", "engine"], more(len(rows), limit))
+
+
+def change_name(band: Band) -> str:
+    """The libraries' kernels, or the two paths if the band has no others."""
+    pair = band.costliest
+    old, new = pair.before.path.family, pair.after.path.family
+    name = paths(band) if _distinct_paths(band) == 1 else f"{old} > {new}" if old != new else f"{old}, other settings"
+    return f"experts: {name}" if is_experts(pair) else name
+
+
+def paths(band: Band) -> str:
+    """The costliest pair's, and how many others there are."""
+    pair = band.costliest
+    old, new = pair.before.path, pair.after.path
+    text = path_name(old)
+    if pair.path_changed:
+        text += f" > {_new_path(old, new)}"
+    others = _distinct_paths(band) - 1
+    return f"{text}, {others} more" if others else text
+
+
+def _distinct_paths(band: Band) -> int:
+    return len({(pair.before.path.label, pair.after.path.label) for pair in band.pairs})
+
+
+def _new_path(old: Path, new: Path) -> str:
+    """Two paths under one name are told apart by their settings."""
+    if new.family != old.family:
+        return path_name(new)
+    if new.label != old.label:
+        return new.label
+    ours, theirs = old.known(), new.known()
+    settings = [f"{name} {ours[name]} to {theirs[name]}" for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    return ", ".join(settings) or "another type"
+
+
+def _types(pair: Pair) -> str:
+    return " > ".join(dict.fromkeys(dtype for dtype in (pair.before.gemm.dtype, pair.after.gemm.dtype) if dtype))
+
+
+def _times(bands: Sequence[Band], gpus: int) -> dict[str, list[str]]:
+    return {
+        "before": [ms(band.before_ns / gpus) for band in bands],
+        "after": [ms(band.after_ns / gpus, band.observed) for band in bands],
+        "speed-up": [_speedup(band, band.before_ns, band.after_ns) for band in bands],
+    }
+
+
+def _speedup(band: Band, before_ns: float, after_ns: float) -> str:
+    return f"{'' if band.observed else '~'}{before_ns / after_ns:.2f}x" if after_ns else ""
+
+
+def _with_quantisers(band: Band) -> str:
+    """The speed-up once each side is charged the kernels that only quantise its input, if just one side has any."""
+    before_ns = sum(pair.launches * pair.before.quantiser_ns / pair.before.launches for pair in band.pairs)
+    after_ns = sum(pair.launches * pair.after.quantiser_ns / pair.after.launches for pair in band.pairs)
+    if bool(before_ns) == bool(after_ns):
+        return ""
+    return _speedup(band, band.before_ns + before_ns, band.after_ns + after_ns)

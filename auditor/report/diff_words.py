@@ -1,0 +1,170 @@
+"""The sentences of a post-mortem: the GPU's work and its main cause first, then idle time."""
+
+from collections.abc import Iterator
+
+from auditor.postmortem import by_step
+from auditor.postmortem.device import DeviceDiff
+from auditor.postmortem.diff import Diff
+from auditor.postmortem.gate import Gate, Measure
+from auditor.postmortem.pairs import timeline_of
+from auditor.postmortem.ranks import Straggler
+from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
+from auditor.report.words import count, duration, share
+
+IDLE_NAMES = {"in-steps": "inside steps", "between-steps": "between steps", "pauses": "in pauses"}
+_MEASURES = {Measure.busy: "the GPU's work", Measure.gemm: "GEMM time", Measure.wall: "wall time"}
+
+
+def lead(diff: Diff) -> str:
+    if not diff.comparable:
+        return f"No verdict: the runs are not comparable. {' '.join(diff.refusals)}"
+    sentences = [_work(diff), *_gemms(diff.focus)]
+    if diff.straggler:
+        sentences.append(_straggler(diff, diff.straggler))
+    return " ".join(sentences)
+
+
+def idle(diff: Diff) -> str:
+    """Empty where idle time changed by no more than noise."""
+    change = diff.split.causes["idle"]
+    if not change.beyond_noise:
+        return ""
+    text = f"The GPU is idle for {duration(abs(change.delta_ns))} {'more' if change.delta_ns > 0 else 'less'}"
+    if parts := [f"{duration(part.delta_ns, '+')} {name}" for name, part in idle_parts(diff).items() if part.delta_ns]:
+        text += f": {', '.join(parts)}"
+    return f"{text}. End to end, the run after takes {_relative(diff.split.total())}."
+
+
+def idle_parts(diff: Diff) -> dict[str, Change]:
+    """Empty where there is nothing to tell apart."""
+    parts = {IDLE_NAMES[kind]: part for kind, part in diff.split.idle.items()}
+    if not all(device.before.steps.kinds and device.after.steps.kinds for device in diff.devices):
+        inside, between = parts.pop("inside steps"), parts.pop("between steps")
+        gaps = Change(inside.before_ns + between.before_ns, inside.after_ns + between.after_ns)
+        parts = {"in short gaps": gaps} | parts
+    shown = {name: part for name, part in parts.items() if part.before_ns or part.after_ns}
+    return shown if len(shown) > 1 else {}
+
+
+def facts(diff: Diff) -> Iterator[str]:
+    yield f"Before: {side(diff, 'before')}"
+    yield f"After: {side(diff, 'after')}"
+    if diff.devices and diff.comparable:
+        yield _method(diff)
+    if len(diff.devices) > 1 and diff.comparable:
+        yield f"Times are means over {len(diff.devices)} GPUs, each compared with its own."
+    for name, runs in (("before", [d.before for d in diff.devices]), ("after", [d.after for d in diff.devices])):
+        if warm_up_ns := max((timeline_of(run).warm_up_ns for run in runs), default=0):
+            yield f"The run {name} begins with {duration(warm_up_ns)} of warm-up kernels, which are left out."
+
+
+def side(diff: Diff, name: str) -> str:
+    """A run's trace and its GPUs."""
+    gpus = [(device.before if name == "before" else device.after).rank.gpu for device in diff.devices]
+    trace = diff.before if name == "before" else diff.after
+    named = ", ".join(dict.fromkeys(str(gpu) for gpu in gpus if gpu.name or gpu.arch))
+    return f"{trace}, on {named}" if named else trace
+
+
+def rank_name(diff: Diff, device: DeviceDiff) -> str:
+    """As the run after has it, with no more than tells it from the others."""
+    ranks, rank = [each.after.rank for each in diff.devices], device.after.rank
+    if len({each.file for each in ranks}) == len(ranks):
+        return rank.file
+    if len({each.device for each in ranks}) == len(ranks):
+        return f"device {rank.device}"
+    return str(rank)
+
+
+def gate_line(diff: Diff, gate: Gate) -> str:
+    subject = f"{_MEASURES[gate.measure]} changed by {gate.percent:+,.1f}%"
+    if len(diff.devices) > 1:
+        subject += f" on the worst rank ({rank_name(diff, gate.worst)})"
+    limit = f"{gate.limit_percent:g}%"
+    if gate.exit_status == 1:
+        return f"FAIL: {subject}, above the limit of {limit}."
+    if gate.exit_status == 3:
+        missing = "a capture is incomplete" if diff.gaps else "graphs hide GEMMs; use --cuda-graph-trace=node"
+        return f"INCONCLUSIVE: {subject}, within the limit of {limit}, but {missing}."
+    return f"PASS: {subject}, within the limit of {limit}."
+
+
+def _relative(change: Change) -> str:
+    """As `12% more time`, or as a factor where a percentage would reach 100."""
+    if change.before_ns and change.after_ns >= 2 * change.before_ns:
+        return f"{change.after_ns / change.before_ns:,.1f} times as long"
+    return f"{share(abs(change.delta_ns), change.before_ns)} {'more' if change.delta_ns > 0 else 'less'} time"
+
+
+def _from_to(diff: Diff, change: Change) -> str:
+    return f"{duration(change.before_ns)} to {'' if diff.observed else 'about '}{duration(change.after_ns)}"
+
+
+def _work(diff: Diff) -> str:
+    split = diff.focus.split
+    work, kind = split.total(WORK), split.main_cause()
+    subject = "The GPU's work"
+    if diff.focus is not diff:
+        subject = f"The work of one rank ({rank_name(diff, diff.focus.devices[0])})"
+    if not diff.observed:
+        like = all(device.pairing.basis == by_step.BASIS for device in diff.devices)
+        subject = f"{'In like steps' if like else 'Scaled to the same amount'}, t{subject[1:]}"
+    real = split.real_causes()
+    if not kind:
+        despite = f", though {_causes(diff.focus, real[:3])} moved" if real else ""
+        return f"{subject} takes the same time, within noise ({_from_to(diff, work)}){despite}."
+    against = [each for each in real if split.causes[each].delta_ns * work.delta_ns < 0]
+    despite = f", and despite {_causes(diff.focus, against[:2])}" if against else ""
+    return f"{subject} takes {_relative(work)} ({_from_to(diff, work)}), mainly through {_cause(diff.focus, kind)}{despite}."
+
+
+def _causes(diff: Diff, kinds: list[str]) -> str:
+    return " and ".join(_cause(diff, kind) for kind in kinds)
+
+
+def _cause(diff: Diff, kind: str) -> str:
+    """With its change, and the kernel that did most of it."""
+    delta_ns = diff.split.causes[kind].delta_ns
+    detail = duration(delta_ns, "+")
+    if kind == "other-kernels":
+        names = [kernel.name for kernel in diff.moved_kernels if kernel.kind == kind and kernel.delta_ns * delta_ns > 0]
+        detail += f", led by {names[0]}" if names else ""
+    return f"{CAUSES[kind]} ({detail})"
+
+
+def _gemms(diff: Diff) -> Iterator[str]:
+    changed = diff.split.causes["path-change"]
+    if diff.split.main_cause(GEMM):
+        gemms = diff.split.total(GEMM)
+        yield f"GEMMs take {_relative(gemms)} ({_from_to(diff, gemms)})."
+    if changed.before_ns and not changed.beyond_noise:
+        part = share(changed.before_ns, diff.split.total(GEMM).before_ns)
+        yield f"Shapes with {part} of GEMM time changed path, to little effect in all ({_from_to(diff, changed)})."
+
+
+def _straggler(diff: Diff, straggler: Straggler) -> str:
+    device = diff.devices[straggler.index]
+    verb = "is" if straggler.run == "after" else "was"
+    if straggler.by_work:
+        text = f"That rank {verb} the straggler"
+    else:
+        text = f"One rank ({rank_name(diff, device)}) {verb} the straggler, late to launch its kernels"
+    others = [each.split.causes["waiting"] for each in diff.devices if each is not device]
+    if not any(each.beyond_noise for each in others):
+        return f"{text}."
+    waiting_ns = sum(each.delta_ns for each in others) / len(others)
+    subject = "the other rank waits" if len(others) == 1 else f"each of the {count(len(others), 'other')} waits"
+    return f"{text}: {subject} {duration(abs(waiting_ns))} {'more' if waiting_ns > 0 else 'less'} in collectives."
+
+
+def _method(diff: Diff) -> str:
+    bases = " or ".join(sorted({device.pairing.basis for device in diff.devices}))
+    text = f"Compared {bases}; {share(diff.matched_share, 1)} of GEMM time has a counterpart."
+    compared = min(device.pairing.compared_share for device in diff.devices)
+    if by_step.BASIS in bases and not diff.observed:
+        text += " The schedules differ, so times marked ~ are weighted to the steps before"
+        text += f"; {share(compared, 1)} of that run's work has like steps and is compared."
+    elif not diff.observed:
+        scale = sum(device.scale for device in diff.devices) / len(diff.devices)
+        text += f" Times marked ~ are scaled to the work before, by {scale:.3g} in all."
+    return text
