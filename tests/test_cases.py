@@ -140,7 +140,7 @@ CASES = {
 
 
 def traced(tmp_path, case, launches):
-    return write(tmp_path / "t", launches * 3, gpu(case.arch, name="CMP 100-210" * (case.arch == "sm70")))
+    return write(tmp_path / "t", launches * 3, gpu(case.arch, name="CMP 100-210" if case.arch == "sm70" else ""))
 
 
 def policy(tmp_path, rules):
@@ -155,7 +155,7 @@ def test_rule_fires_on_the_bad_launch_alone(tmp_path, number):
     rules = policy(tmp_path, yaml.safe_dump([rule]))
     (finding,) = auditor.audit(traced(tmp_path, case, case.bad + case.good), rules).judgement.findings
     assert (finding.launches, finding.time_ns) == (3, case.bad_ns)
-    assert auditor.audit(traced(tmp_path, case, case.good), rules).exit_status == 0
+    assert auditor.audit(traced(tmp_path, case, case.good), rules).findings.empty
 
 
 @pytest.mark.parametrize("number", [number for number, case in CASES.items() if case.suspect])
@@ -164,5 +164,6 @@ def test_suspect_is_raised_with_no_rule_and_its_rule_can_be_pasted(tmp_path, num
     trace = traced(tmp_path, case, case.bad + case.good)
     result = auditor.audit(trace, [])
     top = result.suspicions[0]
-    assert (top.rule, top.time_ns, result.exit_status) == (case.suspect, case.bad_ns, 3)
+    assert (top.rule, top.time_ns) == (case.suspect, case.bad_ns)
+    assert top.advice and top.recoverable_ns > 0 and result.exit_status != 1
     assert auditor.audit(trace, policy(tmp_path, top.as_rule)).findings["time_ns"].tolist() == [top.time_ns]

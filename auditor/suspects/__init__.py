@@ -106,12 +106,3 @@ def _own_sizes(group: Group) -> str:
         if bounds.bounded
     ]
     return " and ".join(limits) or "true"
-
-
-def find_suspects(groups, explained, kernel_ns):  # LEGACY
-    from types import SimpleNamespace as Space
-
-    ranks = [Space(rank=rank, groups=[], framework="", kernel_ns=0) for rank in {group.rank for group in groups}]
-    ranks.append(Space(rank=None, groups=groups, framework="", kernel_ns=kernel_ns))
-    found = survey(ranks, Space(explained=explained, findings=[]))
-    return found.suspects, found.small_suspects

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from auditor.libraries.advising import Remedy
 from auditor.model.group import Group
-from auditor.suspects.experts import rows_per_expert
+from auditor.suspects.experts import rows_per_expert, tokens
 from auditor.suspects.rates import Rates
 from auditor.suspects.sign import Sign, saved_ns
 
@@ -31,5 +31,14 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
         saved = group.mean_ns * (1 - 1 / UNEVEN_SPEEDUP) if uneven else saved_ns(group, rates, USUAL_SPEEDUP)
         got = "one row" if rows < 1.5 else f"about {rows:.0f} rows"
         reason = f"An expert gets {got}, padded to a tile of {tile_m}, so {1 - rows / tile_m:.0%} of the tile is empty."
-        when = f"rows_per_expert <= {most_rows:.0f} or tokens <= {most_rows:.0f}"
+        when = _when(group, round(most_rows))
         yield Sign("padded-expert-tiles", group, reason, REMEDY, saved, when, f"tile_m < {tile_m}")
+
+
+def _when(group: Group, most_rows: int) -> str:
+    """In the terms that this trace can decide."""
+    if group.gemm.experts and group.shape.hull.m.value:
+        return f"rows_per_expert <= {most_rows}"
+    if step_tokens := tokens(group):
+        return f"grouped and tokens <= {int(step_tokens * most_rows / rows_per_expert(group).high)}"
+    return f"pairs <= {group.shape.hull.m.high}"

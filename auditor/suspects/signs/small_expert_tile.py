@@ -42,4 +42,4 @@ def _sign(group: Group, rates: Rates, rows: float) -> Sign | None:
     reason = f"An expert gets {rows:,.0f} rows or so, on tiles of {tile}. Its weights are read many times over."
     least_m = round(m.low * max(MIN_ROWS, MIN_ROW_TILES * (tile_m or 0)) / rows)
     saved = saved_ns(group, rates, speedup)
-    return Sign("small-expert-tiles", group, reason, REMEDY, saved, f"m >= {least_m}", expect if m.value else "")
+    return Sign("small-expert-tiles", group, reason, REMEDY, saved, f"pairs >= {least_m}", expect if m.value else "")
