@@ -116,7 +116,7 @@ CASES = {
              "low-alignment"),
     13: Case("sm89", "m * n >= 2000 * 2000", "tile_m * tile_n > 64 * 64",
              [cublas(cutlass("80_tensorop_bf16_s16816gemm_bf16_64x64_32x6_tn_align8"), 2056, 2056, 2056, 193)],
-             [cublas(AMPERE, 2040, 2040, 2040, 109)], "small-tile-large-output"),
+             [cublas(AMPERE, 2040, 2040, 2040, 109)], "cliff"),
     14: Case("sm80", "batch == 1 and m == 1 and n == 1", "duration_us < 50",
              [cublas("void gemv2T_kernel_val<int, int, float>(int)", 1, 1, 131072, 412, 1)],
              [cublas("void dot_kernel<float, 128, cublasDotParams>(int)", 1, 1, 131072, 12)],

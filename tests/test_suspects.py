@@ -74,6 +74,7 @@ SIGNS = [
     ("small-expert-tiles", experts(900, tile=UNKNOWN_TILE, m=65536, n=4096, workgroups=140_000), experts(900, tile=UNKNOWN_TILE, m=65536, n=4096, workgroups=20_000)),
     ("small-tile-large-m", group(5000, "ck", MI300, "fp8", tile=(32, 64), workgroups=90_000), group(500, "ck", MI300, "fp8", tile=(32, 64), workgroups=4000)),
     ("small-tile-large-m", group(5000, tile=(16, 128), workgroups=90_000), group(5000, tile=(16, 128), workgroups=90_000, batch=512)),
+    ("small-tile-large-output", group(400, tile=(64, 64), m=4096, n=4096, k=4096), group(400, m=4096, n=4096, k=4096)),
     ("launch-loop", group(20, gemms_in_layer=192), group(20, gemms_in_layer=3)),
     ("launch-loop", group(60, on=A100, gemms_in_layer=24), group(900, on=A100, gemms_in_layer=24)),
     ("slow-quantiser", group(20, w="fp8", m=1024, k=4096, quantiser_ns=400_000), group(20, w="fp8", m=8192, k=7168, quantiser_ns=650_000)),
