@@ -65,27 +65,71 @@ UNKNOWN_TILE = (None, None)
 # The suspect, launches that show it, and launches much like them that do not.
 SIGNS = [
     ("weight-only-large-m", group(900, w="int4", m=2048, **MARLIN), group(25, w="int4", m=16, **MARLIN)),
-    ("weight-only-large-m", group(900, w="int4", on=B200, m=999, **MARLIN), group(900, w="int4", on=A100, m=999, **MARLIN)),
-    ("weight-only-large-m", group(900, w="fp8", on=L40S, m=4096, **MARLIN), group(900, w="fp8", on=A100, m=4096, **MARLIN)),
-    ("weight-only-large-m", experts(900, on=B200, w="mxfp4", x="bf16", tokens=8192), experts(900, w="mxfp4", x="bf16", tokens=8192)),
-    ("padded-expert-tiles", experts(90, "deepgemm", w="fp8", tokens=64, experts=64), experts(90, "deepgemm", w="fp8", tokens=2048, experts=64)),
-    ("padded-expert-tiles", experts(30, "ck", on=MI300, tile=(64, 128), tokens=2), experts(30, "ck", on=MI300, tile=(16, 128), tokens=2)),
-    ("small-expert-tiles", experts(900, tile=(16, 64), m=16384, experts=8), experts(900, tile=(16, 64), m=512, experts=64)),
-    ("small-expert-tiles", experts(900, tile=UNKNOWN_TILE, m=65536, n=4096, workgroups=140_000), experts(900, tile=UNKNOWN_TILE, m=65536, n=4096, workgroups=20_000)),
-    ("small-tile-large-m", group(5000, "ck", MI300, "fp8", tile=(32, 64), workgroups=90_000), group(500, "ck", MI300, "fp8", tile=(32, 64), workgroups=4000)),
-    ("small-tile-large-m", group(5000, tile=(16, 128), workgroups=90_000), group(5000, tile=(16, 128), workgroups=90_000, batch=512)),
+    (
+        "weight-only-large-m",
+        group(900, w="int4", on=B200, m=999, **MARLIN),
+        group(900, w="int4", on=A100, m=999, **MARLIN),
+    ),
+    (
+        "weight-only-large-m",
+        group(900, w="fp8", on=L40S, m=4096, **MARLIN),
+        group(900, w="fp8", on=A100, m=4096, **MARLIN),
+    ),
+    (
+        "weight-only-large-m",
+        experts(900, on=B200, w="mxfp4", x="bf16", tokens=8192),
+        experts(900, w="mxfp4", x="bf16", tokens=8192),
+    ),
+    (
+        "padded-expert-tiles",
+        experts(90, "deepgemm", w="fp8", tokens=64, experts=64),
+        experts(90, "deepgemm", w="fp8", tokens=2048, experts=64),
+    ),
+    (
+        "padded-expert-tiles",
+        experts(30, "ck", on=MI300, tile=(64, 128), tokens=2),
+        experts(30, "ck", on=MI300, tile=(16, 128), tokens=2),
+    ),
+    (
+        "small-expert-tiles",
+        experts(900, tile=(16, 64), m=16384, experts=8),
+        experts(900, tile=(16, 64), m=512, experts=64),
+    ),
+    (
+        "small-expert-tiles",
+        experts(900, tile=UNKNOWN_TILE, m=65536, n=4096, workgroups=140_000),
+        experts(900, tile=UNKNOWN_TILE, m=65536, n=4096, workgroups=20_000),
+    ),
+    (
+        "small-tile-large-m",
+        group(5000, "ck", MI300, "fp8", tile=(32, 64), workgroups=90_000),
+        group(500, "ck", MI300, "fp8", tile=(32, 64), workgroups=4000),
+    ),
+    (
+        "small-tile-large-m",
+        group(5000, tile=(16, 128), workgroups=90_000),
+        group(5000, tile=(16, 128), workgroups=90_000, batch=512),
+    ),
     ("small-tile-large-output", group(400, tile=(64, 64), m=4096, n=4096, k=4096), group(400, m=4096, n=4096, k=4096)),
     ("launch-loop", group(20, gemms_in_layer=192), group(20, gemms_in_layer=3)),
     ("launch-loop", group(60, on=A100, gemms_in_layer=24), group(900, on=A100, gemms_in_layer=24)),
-    ("slow-quantiser", group(20, w="fp8", m=1024, k=4096, quantiser_ns=400_000), group(20, w="fp8", m=8192, k=7168, quantiser_ns=650_000)),
-    ("slow-quantiser", group(20, w="fp8", on=MI300, quantiser_ns=300_000), group(20, w="fp8", on=MI300, quantiser_ns=100_000)),
+    (
+        "slow-quantiser",
+        group(20, w="fp8", m=1024, k=4096, quantiser_ns=400_000),
+        group(20, w="fp8", m=8192, k=7168, quantiser_ns=650_000),
+    ),
+    (
+        "slow-quantiser",
+        group(20, w="fp8", on=MI300, quantiser_ns=300_000),
+        group(20, w="fp8", on=MI300, quantiser_ns=100_000),
+    ),
     ("costly-helpers", group(20, helpers=1, helper_ns=300_000), group(20, helpers=1, helper_ns=100_000)),
     ("fallback-kernel", group(40, "triton-blockwise-fp8", w="fp8"), group(40, "triton-blockwise-fp8", L40S, "fp8")),
     ("simt-fallback", group(400, on=A100, w="fp32", math="simt"), group(400, on=V100, w="fp32", math="simt")),
     ("few-workgroups", group(400, workgroups=12), group(400, workgroups=120)),
     ("below-roofline", group(900, m=4096, n=4096, k=4096, batch=1), group(900, m=4096, n=4096, k=4096, batch=4)),
     ("slow-site", layer(3000), layer(1300)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("rule", "bad", "good"), SIGNS, ids=[each[0] for each in SIGNS])
@@ -186,3 +230,16 @@ def test_data_sheets_go_by_model():
     assert [(each.tflops["fp16"], each.gb_per_s) for each in sheets] == [(148, 4800), (989, 4800), (756, 2000)]
     assert data_sheet(MI300).model == "MI300X"
     assert peak(Gpu.of("AMD Radeon Graphics", "")) is None
+
+
+def test_paths_that_share_a_label_are_told_apart_by_their_settings():
+    fast, slow = (group(us, m=512, n=4096, k=4096) for us in (30, 60))
+    fast.path, slow.path = replace(fast.path, warps=8), replace(slow.path, warps=2)
+    (suspect,) = surveyed(fast, slow).suspects
+    assert (suspect.rule, suspect.expect) == ("one-shape-two-paths", "warps != 2") and "warps 8" in suspect.reason
+
+
+def test_a_rank_on_a_slower_path_is_found_without_shapes():
+    ranks = [group(30, process=1), group(30, process=2), group(60, tile=(64, 128), process=3)]
+    (suspect,) = surveyed(*ranks).suspects
+    assert (suspect.rule, suspect.recoverable_ns) == ("ranks-disagree", 30_000 * LAUNCHES)

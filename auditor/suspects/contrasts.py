@@ -1,11 +1,14 @@
-"""Where ranks that do the same work take different paths."""
+"""The same work on different paths: how two paths differ, and which ranks took which."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from auditor.libraries import path_name
 from auditor.model.group import Group, Rank
 from auditor.model.path import Path
+from auditor.policy.names import TYPES
 
 
 @dataclass
@@ -18,6 +21,27 @@ class Disagreement:
 
     def __iter__(self):  # LEGACY
         return iter((self.took, self.lacked))
+
+
+def rival_name(slow: Path, fast: Path) -> str:
+    """Names the fast path. Where the two share a label, it adds the settings that differ."""
+    if (slow.family, slow.label) != (fast.family, fast.label):
+        return path_name(fast)
+    settings = ", ".join(f"{name} {getattr(fast, name)}" for name in _differences(slow, fast))
+    return f"{path_name(fast)} with {settings}" if settings else path_name(fast)
+
+
+def rule_against(slow: Path, fast: Path) -> str:
+    """An expression that the fast path meets and the slow one does not. Empty if a policy cannot tell them apart."""
+    if slow.label != fast.label:
+        return f"path != {slow.label!r}"
+    names = [name for name in _differences(slow, fast) if name in TYPES]
+    return f"{names[0]} != {json.dumps(getattr(slow, names[0]))}" if names else ""
+
+
+def _differences(slow: Path, fast: Path) -> list[str]:
+    theirs = fast.known()
+    return [name for name, value in slow.known().items() if theirs.get(name, value) != value]
 
 
 def cohorts(groups: Sequence[Group]) -> list[dict[Rank, list[Group]]]:

@@ -12,4 +12,13 @@ ADVICE = (
         ),
         lambda group: group.path.family == "cutlass-blockwise-fp8" and bool(group.path.swap_ab),
     ),
+    Advice(
+        ("oversized-tile",),
+        Remedy(
+            "DeepGEMM has smaller tiles for decode.",
+            vllm="on Hopper and SM100, pass --linear-backend deep_gemm, and check that VLLM_USE_DEEP_GEMM is not 0.",
+            sglang="on Hopper and SM100, pass --fp8-gemm-backend deep_gemm.",
+        ),
+        lambda group: group.path.family == "cutlass-blockwise-fp8",
+    ),
 )

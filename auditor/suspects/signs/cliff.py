@@ -10,6 +10,7 @@ from auditor.libraries.advising import Remedy
 from auditor.model.group import Group
 from auditor.model.numbers import COMMON
 from auditor.model.path import Path
+from auditor.suspects.contrasts import rival_name, rule_against
 from auditor.suspects.rates import Rates
 from auditor.suspects.sign import Sign
 
@@ -89,12 +90,13 @@ def _is_rival(slow: Group, fast: Group) -> bool:
 
 
 def _sign(slow: Group, instead: Path, speedup: float, identical: bool) -> Sign:
+    name = rival_name(slow.path, instead)
     if identical:
         rule = "one-shape-two-paths"
-        reason = f"The same shapes also took {instead.label}, elsewhere in the run or on another rank"
+        reason = f"The same shapes also took {name}, elsewhere in the run or on another rank"
     else:
         rule = "cliff"
-        reason = f"Near-identical shapes took {instead.label}"
+        reason = f"Near-identical shapes took {name}"
     reason += f", and ran {speedup:.1f} times as fast."
     saved = slow.mean_ns * (1 - 1 / speedup)
-    return Sign(rule, slow, reason, REMEDY, saved, "", f"path != {slow.path.label!r}", instead=instead)
+    return Sign(rule, slow, reason, REMEDY, saved, "", rule_against(slow.path, instead), instead=instead)

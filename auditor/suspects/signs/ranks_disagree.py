@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from auditor.libraries.advising import Remedy
 from auditor.model.group import Group
 from auditor.model.path import Path
-from auditor.suspects.contrasts import cohorts
+from auditor.suspects.contrasts import cohorts, rival_name, rule_against
 from auditor.suspects.rates import Rates
 from auditor.suspects.sign import Sign
 from auditor.suspects.signs.cliff import DISAGREEMENT
@@ -45,6 +45,7 @@ def _signs(odd: list[Group], rivals: list[Group], speedup: float) -> Iterator[Si
     for group in odd:
         alike = (other for other in rivals if other.gemm.dtype == group.gemm.dtype and other.shape & group.shape)
         if rival := next(alike, None):
-            reason = f"Another rank ran as many GEMMs on other paths, such as {rival.path.label}, in less time."
-            saved, expect = group.mean_ns * (1 - 1 / speedup), f"path != {group.path.label!r}"
+            name = rival_name(group.path, rival.path)
+            reason = f"Another rank ran as many GEMMs in less time on other paths, such as {name}."
+            saved, expect = group.mean_ns * (1 - 1 / speedup), rule_against(group.path, rival.path)
             yield Sign("ranks-disagree", group, reason, REMEDY, saved, "", expect, instead=rival.path)
