@@ -109,15 +109,16 @@ def _pooled(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _roofs(ranks: Sequence[RankRun]) -> list[dict[str, Any]]:
-    """Each GPU's data sheet, for 16-bit arithmetic and any other that its GEMMs used."""
+    """Each GPU's data sheet, for each kind of arithmetic that its GEMMs used."""
     roofs = {}
     for run in ranks:
-        if sheet := data_sheet(run.rank.gpu):
-            for unit in {"fp16", *(group.gemm.x.type.unit for group in run.groups if group.gemm.x.type)} & set(
-                sheet.tflops
-            ):
-                roof = {"gpu": printable(str(run.rank.gpu)), "tflops": sheet.tflops[unit], "gb_per_s": sheet.gb_per_s}
-                roofs[roof["gpu"], unit] = roof | {"name": f"{sheet.model} {unit}"}
+        if not (sheet := data_sheet(run.rank.gpu)):
+            continue
+        gpu = printable(str(run.rank.gpu))
+        units = {group.gemm.x.type.unit for group in run.groups if group.gemm.x.type}
+        for unit in {unit if unit in sheet.tflops else "fp16" for unit in units or ["fp16"]} & set(sheet.tflops):
+            name = f"{sheet.model or run.rank.gpu.arch} {unit}"
+            roofs[gpu, unit] = {"gpu": gpu, "name": name, "tflops": sheet.tflops[unit], "gb_per_s": sheet.gb_per_s}
     return [roofs[key] for key in sorted(roofs)]
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from auditor.model.group import Group
+from auditor.model.path import Path
 from auditor.report.blocks import MAX_ROWS, Block, Heading, Table, first_items
 from auditor.report.detail import Detail
 from auditor.report.folding import fold, size_cells
@@ -13,6 +14,7 @@ from auditor.results.totals import Totals, by_phase
 
 Cells = dict[str, str]  # by header
 SCREEN_SITES = 10  # a dense layer's four sites and the head, in two phases
+NAMED_PATHS = 3
 _WORDS = ("site", "path", "library", "type")
 
 
@@ -140,8 +142,14 @@ def ranks(audit: Audit, detail: Detail) -> Iterator[Block]:
     ]
     rest = _rest([time_ns[run.rank] for run in runs[detail.items :]], "rank", detail)
     yield Table(["rank", "GEMMs", "flagged", "observed ms"], cells, "lrrr", " ".join(rest))
-    differences = []
-    for rank, sides in odd.items():
-        own, usual = (", ".join(sorted({path_name(path) for path in paths})[:3]) or "no such path" for paths in sides)
-        differences.append(f"{rank} took {own} where most ranks took {usual}.")
+    differences = [
+        f"{rank} took {_names(each.took)} where {each.beside or 'most ranks'} took {_names(each.lacked)}."
+        for rank, each in odd.items()
+    ]
     yield from first_items(differences, detail.items)
+
+
+def _names(paths: Collection[Path]) -> str:
+    names = sorted({path_name(path) for path in paths})
+    more = f" and {len(names) - NAMED_PATHS} more" if len(names) > NAMED_PATHS else ""
+    return ", ".join(names[:NAMED_PATHS]) + more or "no such path"

@@ -12,6 +12,8 @@ from auditor.report.blocks import Block, Code, Heading, Items, Paragraph, Table
 WIDTH = 80
 MIN_COLUMN = 12
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|&(?=[#\w])|^[#>+=-](?![\d.])|(?<=^\d)[.)](?= )")
+# A command or option of ours stays in its backticks. It holds nothing else that needs escaping.
+_ESCAPED_COMMAND = re.compile(r"(?<=[ (])\\`((?:audit |--)[\w =.-]+)\\`(?!\\`)", re.ASCII)
 
 
 def terminal(blocks: Iterable[Block]) -> str:
@@ -76,4 +78,5 @@ def markdown(blocks: Iterable[Block]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).replace("<", "&lt;")
+    escaped = _MARKUP.sub(r"\\\g<0>", printable(text).strip()).replace("<", "&lt;")
+    return _ESCAPED_COMMAND.sub(r"`\1`", escaped)

@@ -10,7 +10,7 @@ from auditor.results.audit import PASSED, VIOLATED, Audit
 from auditor.results.coverage import by_function, unrecognised_kernels
 
 WORTH_NAMING_SHARE = 0.02  # of GEMM time; less headroom than this is within the error of the reachable rates
-NEARLY_ALL_SHARE = 0.95
+NEARLY_ALL_SHARE, MOST_SHARE = 0.9, 0.75  # below these, the lead says what its figure leaves out
 NAMED_KERNELS = 3
 
 
@@ -29,7 +29,10 @@ def lead(audit: Audit) -> Heading:
     ]
     if besides:
         word += f", with {' and '.join(besides)}"
-    return Heading(f"{word}. {_headroom(audit)}", tone)
+    text = f"{word}. {_headroom(audit)}"
+    if quantiser_ns := audit.survey.headroom.quantiser_ns:
+        text += f" Apart from GEMMs, quantisers could give back about {rough(quantiser_ns)} (estimated)."
+    return Heading(text, tone)
 
 
 def _headroom(audit: Audit) -> str:
@@ -40,25 +43,23 @@ def _headroom(audit: Audit) -> str:
         cause = (
             "this GPU's rates are not known" if audit.survey.rates.work else "the trace shows too little of the shapes"
         )
-        return f"The headroom of {duration(seen.gemm_ns)} of GEMM time is unknown: {cause}."
-    amount = f"About {rough(headroom.recoverable_ns)}" if headroom.recoverable_ns else "None"
-    text = f"{amount} of {duration(seen.gemm_ns)} of GEMM time"
-    if headroom.recoverable_ns:
-        text += f" ({share(headroom.recoverable_ns, seen.gemm_ns)})"
-    text += " could be won back (estimated"
-    if headroom.covered_share < NEARLY_ALL_SHARE:
-        text += f" for {share(headroom.covered_ns, seen.gemm_ns)} of that time; the rest is unknown"
-    text += ")"
+        return f"The headroom is unknown: {cause}."
+    partial = headroom.covered_share < NEARLY_ALL_SHARE
+    covered = share(headroom.covered_ns, seen.gemm_ns)
     if not has_headroom(audit):
-        return text + "."
+        if partial:
+            return f"Little can be won back in the {covered} of GEMM time that has an estimate; the rest is unknown."
+        return f"Little can be won back: {share(headroom.recoverable_ns, seen.gemm_ns)} of GEMM time (estimated)."
+    text = f"About {rough(headroom.recoverable_ns)}, {share(headroom.recoverable_ns, seen.gemm_ns)} of GEMM time, "
+    text += "could be won back (estimated)"
     top = headroom.parts()[0]
     if top.site:
-        text += f", the most at {top.site}" + (f" in {top.phase}" if top.phase else "")
+        text += f", the most at {top.site} in {top.phase}" if top.phase else f", the most at {top.site}"
     if not headroom.explained_ns:
-        return text + ". No cause is known: it is the gap to this GPU's reachable rates."
-    if headroom.explained_ns < 0.8 * headroom.recoverable_ns:
-        return text + f". The causes below account for {rough(headroom.explained_ns)}."
-    return text + "."
+        text += ". No cause is known: it is the gap to this GPU's reachable rates"
+    elif headroom.explained_ns < MOST_SHARE * headroom.recoverable_ns:
+        text += f". The causes below account for {rough(headroom.explained_ns)}"
+    return f"{text}. The estimate covers {covered} of GEMM time." if partial else f"{text}."
 
 
 def has_headroom(audit: Audit) -> bool:

@@ -9,7 +9,6 @@ import msgspec
 import pandas as pd
 
 from auditor.model.group import Group, Rank, likely_widths
-from auditor.model.path import Path
 from auditor.notebook import Displayed
 from auditor.policy.findings import Finding
 from auditor.policy.judgement import Judgement
@@ -21,7 +20,7 @@ from auditor.results.schema import AuditRecord, Coverage, KernelTotal
 from auditor.results.writing import Writer
 from auditor.shapes.reduced import RankRun, Run
 from auditor.suspects import Survey, Suspect
-from auditor.suspects.contrasts import disagreements
+from auditor.suspects.contrasts import Disagreement, disagreements
 
 PASSED, VIOLATED, BAD_INPUT, INCONCLUSIVE = 0, 1, 2, 3
 
@@ -71,8 +70,8 @@ class Audit(Displayed):
         return {each.group: suspect.rule for suspect in reversed(self.suspicions) for each in suspect.flagged}
 
     @cached_property
-    def disagreements(self) -> dict[Rank, tuple[set[Path], set[Path]]]:
-        return disagreements(self.all_groups) if len(self.ranks) > 1 else {}
+    def disagreements(self) -> dict[Rank, Disagreement]:
+        return disagreements(self.all_groups)
 
     @cached_property
     def by_site(self) -> list[totals.SiteLaunches]:

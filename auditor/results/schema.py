@@ -190,6 +190,7 @@ class HeadroomRecord(Struct, frozen=True):
     recoverable_ns: int = 0
     explained_ns: int = 0  # the part that a finding or suspect accounts for
     covered_ns: int = 0  # the GEMM time for which there is an estimate at all
+    quantiser_ns: int = 0  # what slow quantisers could give back besides; they are no part of GEMM time
 
 
 class SiteRecord(Struct):

@@ -47,7 +47,9 @@ class Writer:
             schema=schema.SCHEMA,
             exit_status=audit.exit_status,
             coverage=audit.coverage,
-            headroom=schema.HeadroomRecord(headroom.recoverable_ns, headroom.explained_ns, headroom.covered_ns),
+            headroom=schema.HeadroomRecord(
+                headroom.recoverable_ns, headroom.explained_ns, headroom.covered_ns, headroom.quantiser_ns
+            ),
             ranks=self._ranks(),
             policies=audit.policies,
             verdicts=self._verdicts(),
@@ -148,11 +150,11 @@ class Writer:
         )
 
     def _kind(self, group: Group) -> int:
-        gemm = group.gemm
-        problem = (gemm.w, gemm.x, gemm.out, gemm.layout, gemm.bias, gemm.grouped, gemm.experts, gemm.top_k)
-        number = self._kind_numbers.setdefault((group.path, problem, group.site, group.whole_mlp), len(self._kinds))
+        """Its index in `kinds`, which gains it if it is new."""
+        record = _kind_record(group)
+        number = self._kind_numbers.setdefault((group.path, record), len(self._kinds))
         if number == len(self._kinds):
-            self._kinds.append(group.path.known() | msgspec.to_builtins(_kind_record(group)))
+            self._kinds.append(group.path.known() | msgspec.to_builtins(record) | {"kernel": group.launch.name})
         return number
 
     def _ranks(self) -> list[schema.RankRecord]:
@@ -263,5 +265,4 @@ def _kind_record(group: Group) -> schema.KindRecord:
         site=site.name if site else None,
         place=str(site.place) if site else None,
         site_order=site.order if site else 0,
-        kernel=group.launch.name,
     )

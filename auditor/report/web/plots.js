@@ -191,15 +191,15 @@ function markers(totals, view, place) {
     marker: {
       ...styleOf(points[0]),
       opacity: 0.8,
-      size: points.map(point => 6 + 14 * Math.sqrt(point.ns / largestNs)),
-      line: {color: points.map(point => INK[tone(point)] ?? "white"), width: points.map(point => point.flag ? 2 : 0.5)},
+      size: points.map(point => 6 + 10 * Math.sqrt(point.ns / largestNs)),
+      line: {color: points.map(point => INK[tone(point)] ?? "white"), width: points.map(point => point.flag ? 1.5 : 0.5)},
     },
     ...place(points),
   }));
 }
 
 const MARKER_HINT = "Larger markers took more time; a ring is flagged.";
-const MARKER_LEGEND = {itemsizing: "constant", font: {size: 11}};
+const MARKER_LEGEND = {font: {size: 11}};
 const tooMany = totals => totals.length > MAX_POINTS ? ` Only the ${count(MAX_POINTS, "costliest point")} are drawn; filter for more.` : "";
 
 function plotAgainstM(view) {

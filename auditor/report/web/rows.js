@@ -50,11 +50,11 @@ function tone(row) {
   return DATA.errors.some(rule => ` ${row.flag} `.includes(` ${rule} `)) ? "bad" : "unsure";
 }
 
-const THREE_DIGITS = new Intl.NumberFormat("en", {maximumSignificantDigits: 3});
+const THREE_DIGITS = new Intl.NumberFormat("en", {minimumSignificantDigits: 3, maximumSignificantDigits: 3});
 const TWO_DIGITS = new Intl.NumberFormat("en", {maximumSignificantDigits: 2});
 const WHOLE_NUMBER = new Intl.NumberFormat("en", {maximumFractionDigits: 0});
 
-const figure = value => value === null ? "" : (value < 100 ? THREE_DIGITS : WHOLE_NUMBER).format(value);
+const figure = value => value === null ? "" : (value && value < 100 ? THREE_DIGITS : WHOLE_NUMBER).format(value);
 const count = (number, one, many = `${one}s`) => `${WHOLE_NUMBER.format(number)} ${number === 1 ? one : many}`;
 const duration = (ns, format = figure) => ns < 1e6 ? `${format(ns / 1e3)} us` : `${format(ns / 1e6)} ms`;
 const rough = ns => ns ? duration(ns, TWO_DIGITS.format) : "0";
