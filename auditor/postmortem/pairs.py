@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from auditor.columns import Column
 from auditor.model.bounds import Bounds, Box
@@ -54,9 +55,11 @@ class Pairing:
     gemm_variance: float = 0  # of the change in GEMM time, in square nanoseconds, where launches pair one to one
     step_speedups: Column | None = None  # for each row of the timeline before; NaN where it has no like step
 
-    @property
+    @cached_property
     def observed(self) -> bool:
-        return bool((self.before_weights == 1).all() and (self.after_weights == 1).all())
+        """Whether every time is as the traces have it."""
+        unweighted = (self.before_weights == 1).all() and (self.after_weights == 1).all()
+        return bool(unweighted) and all(pair.basis == Basis.OBSERVED for pair in self.pairs)
 
 
 def timeline_of(run: RankRun) -> Timeline:

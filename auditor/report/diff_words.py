@@ -115,7 +115,8 @@ def _work(diff: Diff) -> str:
         return f"{subject} takes the same time, within noise ({_from_to(diff, work)}){despite}."
     against = [each for each in real if split.causes[each].delta_ns * work.delta_ns < 0]
     despite = f", and despite {_causes(diff.focus, against[:2])}" if against else ""
-    return f"{subject} takes {_relative(work)} ({_from_to(diff, work)}), mainly through {_cause(diff.focus, kind)}{despite}."
+    through = f"mainly through {_cause(diff.focus, kind)}{despite}"
+    return f"{subject} takes {_relative(work)} ({_from_to(diff, work)}), {through}."
 
 
 def _causes(diff: Diff, kinds: list[str]) -> str:
