@@ -40,7 +40,8 @@ def check(rules: Files = None) -> None:
     for name, policy in policies.items():
         try:
             check_waivers(policy, list(policies.values()))
-            faults += Tables(policy.tables).problems
+            for places in dict.fromkeys([*(rule.tables for rule in policy.rules)] or [policy.tables]):
+                faults += Tables(places).problems
             print(printable(f"{name}: valid, rules: {len(policy.rules)}"))
         except InputError as error:
             faults.append(str(error))

@@ -131,35 +131,3 @@ class Curve:  # LEGACY
         if not len(self.sizes) or np.abs(np.log(self.sizes / m)).min() > math.log(reach):
             return None
         return float(np.interp(m, self.sizes, self._times_ns)) * max(m / self.sizes[-1], 1)
-
-
-class Comparables:  # LEGACY
-    def __init__(self, groups: Iterable[Group]) -> None:
-        weights, self._sized = defaultdict(list), defaultdict(list)
-        for group in groups:
-            if group.weight:
-                weights[group.rank.gpu, group.weight].append(group)
-            if group.shape.exact and group.mean_ns and not group.gemm.grouped and group.gemm.w.type:
-                self._sized[group.rank.gpu, group.gemm.dtype].append((*_effort(group), group.mean_ns))
-        self._curves = {key: Curve(members) for key, members in weights.items()}
-        self._efforts = {key: np.array(rows) for key, rows in self._sized.items()}
-
-    def recoverable_ns(self, group: Group) -> int | None:
-        estimate_ns = self._same_weight(group) or self._similar_size(group)
-        return None if estimate_ns is None else max(round((group.mean_ns - estimate_ns) * group.launches), 0)
-
-    def _same_weight(self, group: Group) -> float | None:
-        curve, m = self._curves.get((group.rank.gpu, group.weight)), nominal_m(group)
-        return curve.at(m) if curve and m else None
-
-    def _similar_size(self, group: Group) -> float | None:
-        """Scale the launch that is nearest in size and in arithmetic per byte."""
-        others = self._efforts.get((group.rank.gpu, group.gemm.dtype))
-        if others is None or not group.shape.exact or group.gemm.grouped:
-            return None
-        effort = _effort(group)
-        apart = np.abs(np.log(others[:, :2] / effort))
-        nearest = int((apart[:, 0] + 2 * apart[:, 1]).argmin())
-        if apart[nearest, 0] > math.log(MAX_REACH) or apart[nearest, 1] > math.log(2):
-            return None
-        return float(others[nearest, 2] * max(effort[0] / others[nearest, 0], 0.5))

@@ -149,13 +149,18 @@ class Facts:
         found: dict[str, np.ndarray] = {}
         for test in (test for expression in expressions for test in expression.tests):
             undecided = test.evaluate(lambda name: self.values(name, rows)) == iv.MAYBE
-            for name in sorted(test.names):
-                values = self.values(name, rows)
-                exact = values != iv.MAYBE if isinstance(values, np.ndarray) else values.exact
-                # A type that is shown only broadly, such as fp4, is exact text, and still leaves its test undecided.
-                lacks = undecided if len(test.names) == 1 else undecided & ~exact
-                found[name] = found.get(name, False) | lacks
+            # A table's answer is unknown for want of the shape, if that is unknown.
+            names = {*test.names, *"mnk"} - TABLE_NAMES if test.names & TABLE_NAMES else test.names
+            lacks = {name: undecided & ~self._is_exact(name, rows) for name in sorted(names)}
+            # What is left is undecided though all is shown, as `dtype == 'mxfp4'` is for a launch that shows fp4.
+            rest = undecided & ~np.any([np.zeros(len(rows), bool), *lacks.values()], axis=0)
+            for name in sorted({*names, *test.names}):
+                found[name] = found.get(name, False) | lacks.get(name, False) | (rest & (name in test.names))
         return found
+
+    def _is_exact(self, name: str, rows: np.ndarray) -> np.ndarray:
+        values = self.values(name, rows)
+        return values != iv.MAYBE if isinstance(values, np.ndarray) else values.exact
 
     @cached_property
     def has_table(self) -> Truths:

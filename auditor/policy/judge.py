@@ -50,7 +50,7 @@ def judge(policies: Sequence[Policy], peers: Peers, table_places: Sequence[File]
     for rule in rules.values():
         places = rule.tables or tuple(table_places)
         if places not in judges:
-            tables = Tables(places, "".join(rule.scopes[0].arch[:1]))
+            tables = Tables(places, next(iter(rule.scopes[0].arch), ""), peers.groups)
             judges[places] = _Judge(Facts(peers, tables), alternatives)
             if places:
                 _report_tables(tables, peers.groups, result)
@@ -74,7 +74,9 @@ def judge(policies: Sequence[Policy], peers: Peers, table_places: Sequence[File]
 
 def _report_tables(tables: Tables, groups: Sequence[Group], result: Judgement) -> None:
     result.table_problems += tables.problems
-    result.gaps += tables.gaps
+    if errors := tables.errors:
+        others = f", and so are {len(errors) - 1:,} more" if len(errors) > 1 else ""
+        result.gaps.append(f"A tuning table is at fault{others}: {errors[0]}.")
     result.untuned += tables.untuned(groups)
     if not any(tables.covers(group) for group in groups):
         result.notes.append(f"The tuning tables cover none of these launches. {tables.hint}".strip())

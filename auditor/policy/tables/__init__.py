@@ -6,12 +6,11 @@ from pathlib import Path as File
 from typing import Any
 
 from auditor.errors import InputError
-from auditor.model.bounds import Bounds
+from auditor.libraries import parts
+from auditor.libraries.tuning import Choice, Entry, Reader
+from auditor.libraries.tuning_files import Faults, Found, find
 from auditor.model.group import Group
 from auditor.policy.intervals import Truth, unanimous
-from auditor.policy.tables import aiter_json, vllm_json
-from auditor.policy.tables.aiter_csv import TunedCsv
-from auditor.policy.tables.entry import Entry, Table
 
 
 @dataclass(frozen=True)
@@ -19,8 +18,8 @@ class Lookup:
     in_table: Truth = None
     matches_table: Truth = None
     past_last_bucket: Truth = None
-    gap: str = ""  # why the launch ran untuned, where that is certain
-    expected: dict[str, Any] = field(default_factory=dict)  # where the table leaves one choice
+    cause: str = ""  # why the launch ran untuned, where that is certain
+    expected: dict[str, Any] = field(default_factory=dict)  # the settings, where the table leaves one choice
 
 
 @dataclass
@@ -35,86 +34,86 @@ class Untuned:
         return sum(group.total_ns for group in self.groups)
 
 
-def table_files(places: Iterable[File]) -> list[File]:
-    """Each place is a file, a directory or a shell-style pattern for names in one."""
-    files = []
-    for place in places:
-        found = place.rglob("*") if place.is_dir() else [place] if place.exists() else place.parent.glob(place.name)
-        tables = [
-            file
-            for file in sorted(found)
-            if aiter_json.PATTERN.fullmatch(file.name)
-            or vllm_json.PATTERN.fullmatch(file.name)
-            or file.match("*tuned_gemm*.csv")
-        ]
-        if not tables:
-            raise InputError(f"{place}: no aiter or vLLM tuning tables here")
-        files += tables
-    return files
-
-
 class Tables:
-    def __init__(self, places: Sequence[File] = (), arch: str = "") -> None:
-        files = table_files(places)
-        self.aiter = aiter_json.AiterTables(files, arch)
-        self._tables: list[Table] = [self.aiter, TunedCsv(files), vllm_json.VllmTables(files)]
-        self.problems = [problem for table in self._tables for problem in table.problems]
-        self.given = bool(places)
-        self.gaps = [f"A tuning table is malformed: {each}." for each in self.problems if "never chooses" not in each]
-        self.hint = f"They are for {' and '.join(self.aiter.archs)}; choose with --arch." if self.aiter.archs else ""
-        self._found: dict[Group, Lookup] = {}
+    def __init__(self, places: Sequence[File] = (), arch: str = "", groups: Sequence[Group] = ()) -> None:
+        """Each place is a file, a folder, or a shell-style pattern for either."""
+        self.given, self._arch = bool(places), arch
+        formats: list[type[Reader]] = [each for part in parts("tables") for each in part.READERS] if places else []
+        unreadable = Faults()
+        found: list[Found] = []
+        for place in places:
+            here = find(place, unreadable)
+            if not any(each.FILE_NAME.search(one.file.as_posix()) for one in here for each in formats):
+                raise InputError(unreadable.errors[-1] if unreadable.errors else f"{place}: no tuning tables here")
+            found += here
+        self._found = found
+        self._readers = [each.among(found, arch, groups) for each in formats]
+        faults = [unreadable, *(reader.faults for reader in self._readers)]
+        self.errors = [error for each in faults for error in each.errors]
+        self.problems = self.errors + [remark for each in faults for remark in each.remarks]
+        self._lookups: dict[Group, Lookup] = {}
+
+    @property
+    def aiter(self) -> Any:  # LEGACY
+        from auditor.policy.tables.aiter_json import AiterTables
+
+        return AiterTables([each.file for each in self._found], self._arch)
+
+    @property
+    def hint(self) -> str:
+        return " ".join(reader.hint for reader in self._readers if reader.hint)
 
     def covers(self, group: Group) -> bool:
-        return any(table.covers(group) for table in self._tables)
+        return any(reader.covers(group) for reader in self._readers)
 
     def look_up(self, group: Group) -> Lookup:
-        if group not in self._found:
-            self._found[group] = self._look_up(group)
-        return self._found[group]
+        if group not in self._lookups:
+            self._lookups[group] = self._look_up(group)
+        return self._lookups[group]
 
     def _look_up(self, group: Group) -> Lookup:
-        table = next((table for table in self._tables if table.covers(group)), None)
-        possible: list[tuple[Entry, Bounds]] = []
-        for box in group.shape.boxes:
-            entries = table.entries(group, box.n.low, box.k.low, box.m) if table and box.n.value and box.k.value else []
+        reader = next((reader for reader in self._readers if reader.covers(group)), None)
+        possible: list[Entry] = []
+        for m, n, k in group.shape.boxes:
+            entries = reader.entries(group, m, n.value, k.value) if reader and n.value and k.value else []
             if not entries:
                 return Lookup()
-            possible += [(entry, m) for entry in entries if (m := entry.m.meet(box.m))]
-        gaps = {_gap(entry) for entry, _ in possible}
-        choices = [entry.choices[:1] for entry, _ in possible]
+            possible += entries
+        shown, causes = group.path.known(), {_cause(entry) for entry in possible}
+        firsts = [entry.choices[0].settings if entry.choices else {} for entry in possible]
         return Lookup(
-            unanimous({not entry.missing for entry, _ in possible}),
-            unanimous({_matches(group, entry, m) for entry, m in possible}),
-            unanimous({entry.stops_at is not None for entry, _ in possible}),
-            gaps.pop() if len(gaps) == 1 else "",
-            choices[0][0] if choices and choices[0] and all(each == choices[0] for each in choices) else {},
+            in_table=unanimous({not entry.missing for entry in possible}),
+            matches_table=unanimous({_matches(shown, entry) for entry in possible}),
+            past_last_bucket=unanimous({bool(entry.past_last_bucket) for entry in possible}),
+            cause=causes.pop() if len(causes) == 1 else "",
+            expected=firsts[0] if firsts and all(each == firsts[0] for each in firsts) else {},
         )
 
     def untuned(self, groups: Iterable[Group]) -> list[Untuned]:
         """The shapes worth tuning, by time."""
         found: dict[str, Untuned] = {}
         for group in groups:
-            if self.covers(group) and (gap := self.look_up(group).gap):
-                found.setdefault(gap, Untuned(gap, group.shape.hull.n.low, group.shape.hull.k.low, [])).groups.append(
-                    group
-                )
+            if cause := self.look_up(group).cause:
+                _, n, k = group.shape.hull
+                found.setdefault(cause, Untuned(cause, n.low, k.low, [])).groups.append(group)
         return sorted(found.values(), key=lambda each: -each.time_ns)
 
 
-def _gap(entry: Entry) -> str:
-    if entry.stops_at:
-        return f"{entry.stops_at[0]} stops at M = {entry.stops_at[1]}"
-    return f"missing: {entry.missing}" if entry.missing else ""
+def _cause(entry: Entry) -> str:
+    return f"missing: {entry.missing}" if entry.missing else entry.past_last_bucket
 
 
-def _matches(group: Group, entry: Entry, m: Bounds) -> Truth:
-    """Whether every setting that the launch shows is the table's."""
+def _matches(shown: dict[str, Any], entry: Entry) -> Truth:
+    """Whether the launch took one of the entry's choices. With no table there is nothing for it to differ from."""
     if not entry.choices:
         return True if entry.missing else None
-    shown = group.path.known()
-    if not any(all(value is None or shown.get(key, value) == value for key, value in c.items()) for c in entry.choices):
+    truths = {_took(shown, choice) for choice in entry.choices}
+    return True if True in truths else None if None in truths else False
+
+
+def _took(shown: dict[str, Any], choice: Choice) -> Truth:
+    if any(value is not None and shown.get(name, value) != value for name, value in choice.settings.items()):
         return False
-    if entry.workgroups and group.launch.workgroups:
-        least, most = entry.workgroups(m.low), entry.workgroups(m.high)
-        return False if not least <= group.launch.workgroups <= most else True if least == most else None
-    return True if "tile_m" in shown else None
+    if choice.fits is not None:
+        return choice.fits
+    return True if "tile_m" in shown and "tile_m" in choice.settings else None

@@ -1,4 +1,4 @@
-"""aiter's Triton tables: a default file for each kind of GEMM, replaced whole by a file for one (N, K)."""
+# LEGACY: libraries/aiter/tables_json.py replaces this
 
 import re
 from pathlib import Path as File
