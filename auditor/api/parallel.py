@@ -1,56 +1,73 @@
 """Reduces many files at once, on this machine or on a Dask cluster, through one Executor interface."""
 
+import gc
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from auditor.errors import InputError, printable
+from auditor.errors import InputError
+from auditor.readers import read_trace
+from auditor.readers.copies import Identity
 from auditor.shapes.reduced import Run
-from auditor.shapes.run import Options, reduce_file
+from auditor.shapes.run import Options, reduce_trace
 
 Progress = Callable[[str], object]
-WORTH_A_POOL_BYTES = 8 << 20  # below this, starting workers takes longer than reading
+MAX_JOBS = 8
+# A worker takes about a second to start, in which this process would have read about 100 MB.
+WORTH_A_POOL_S = 2.5
+WORTH_A_POOL_BYTES = 128 << 20
 CONNECT_TIMEOUT_S = 10
 
 
+class Reduced(NamedTuple):
+    run: Run
+    identity: Identity
+
+
 def reduce_files(
-    paths: Sequence[Path], options: Options, jobs: int | None, cluster: str | None, progress: Progress
-) -> list[Run | str]:
-    """A Run for each file, in order, or else why it could not be read."""
-    if jobs is None:
-        size_bytes = sum(path.stat().st_size for path in paths if path.is_file())
-        jobs = min(os.cpu_count() or 1, 8) if size_bytes > WORTH_A_POOL_BYTES else 1
-    results: dict[Path, Run | str] = {}
-    if not cluster and min(jobs, len(paths)) == 1:
-        for path in paths:
-            progress(f"Reading {path.name} ({len(results) + 1} of {len(paths)})")
-            results[path] = _attempt(path, str(path), options)
-        return [results[path] for path in paths]
-    with _executor(min(jobs, len(paths)), cluster) as executor:
-        futures = {executor.submit(_attempt, path.resolve(), str(path), options): path for path in paths}
-        for future in as_completed(futures):
-            path, error = futures[future], future.exception()
-            results[path] = f"{path}: its worker failed: {error!r}" if error else future.result()
-            progress(f"Read {len(results)} of {len(paths)} traces")
-    return [results[path] for path in paths]
+    names: Mapping[Path, str], options: Options, jobs: int | None, cluster: str | None, progress: Progress
+) -> dict[Path, Reduced | str]:
+    """For each file, in order, its Run under the given name, or else why it could not be read."""
+    results: dict[Path, Reduced | str] = {}
+    workers, began = min(jobs or min(os.cpu_count() or 1, MAX_JOBS), len(names)), time.monotonic()
+    is_large = sum(os.path.getsize(path) for path in names if os.path.isfile(path)) > WORTH_A_POOL_BYTES
+    for path, name in names.items():
+        left = len(names) - len(results)
+        left_s = (time.monotonic() - began) * left / len(results) if results else 0
+        if cluster or (min(workers, left) > 1 and (jobs or is_large or left_s > WORTH_A_POOL_S)):
+            break
+        progress(f"Reading {path.name} ({len(results) + 1} of {len(names)})")
+        results[path] = _attempt(path, name, options)
+    if rest := [path for path in names if path not in results]:
+        with _executor(min(workers, len(rest)), cluster) as executor:
+            futures = {executor.submit(_attempt, path.absolute(), names[path], options): path for path in rest}
+            for future in as_completed(futures):
+                error = future.exception()
+                results[futures[future]] = f"its worker failed: {error!r}" if error else future.result()
+                progress(f"Read {len(results)} of {len(names)} traces")
+    return {path: results[path] for path in names}
 
 
-def _attempt(path: Path, shown_as: str, options: Options) -> Run | str:
+def _attempt(path: Path, name: str, options: Options) -> Reduced | str:
     try:
-        return reduce_file(path, options, shown_as)
+        trace = read_trace(path, options.captures)
+        return Reduced(reduce_trace(trace, name, options), Identity.of(trace))
     except InputError as error:
-        return printable(str(error).replace(str(path), shown_as, 1))
+        return str(error).removeprefix(f"{path}: ")
     except MemoryError:
-        return f"{shown_as}: out of memory"
+        return "out of memory"
 
 
 @contextmanager
 def _executor(jobs: int, cluster: str | None) -> Iterator[Executor]:
     if not cluster:
-        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+        context = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(jobs, context, initializer=gc.set_threshold, initargs=gc.get_threshold())
         try:
             yield pool
         finally:

@@ -6,16 +6,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
-from auditor.api.parallel import Progress, reduce_files
-from auditor.errors import InputError, suggest
+from auditor.api.parallel import Progress, Reduced, reduce_files
+from auditor.errors import InputError, printable, suggest
 from auditor.model.gpu import parse_arch
 from auditor.model.weight import Weight
-from auditor.policy.loading import Policy, load_policy
-from auditor.readers import find_traces
+from auditor.policy import loading
+from auditor.policy.loading import Policy
+from auditor.readers.copies import find_copies
+from auditor.readers.folders import find_traces, run_name
 from auditor.shapes.logs import read_log
 from auditor.shapes.models import hypotheses
 from auditor.shapes.reduced import Run
 from auditor.shapes.run import Options
+
+NAMED_FILES = 3  # in a note
 
 File = str | os.PathLike[str]
 Files = File | Iterable[File]
@@ -65,7 +69,7 @@ def make_options(policies: Sequence[Policy], keep: Keep = "", **reading: Unpack[
         weights=tuple(Weight(n, k) for n, k in reading.get("weights", ())),
         named=tuple(kernel for policy in policies for kernel in policy.kernels),
         log=read_log(Path(log)) if log else None,
-        captures=[path.resolve() for path in as_paths(reading.get("captures"))],
+        captures=[path.absolute() for path in as_paths(reading.get("captures"))],
         keep_launches=keep == "launches",
         keep_timeline=keep == "timeline",
     )
@@ -77,7 +81,7 @@ def check_options(rules: Files | None = None, **reading: Unpack[Reading]) -> Non
 
 
 def load_policies(rules: Files | None) -> list[Policy]:
-    return list({policy.file.resolve(): policy for policy in map(load_policy, as_paths(rules))}.values())
+    return loading.load_policies(as_paths(rules))
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -98,13 +102,33 @@ def read_runs(
     With `keep`, or with no Run at all, the first such line is raised as InputError.
     """
     options = make_options(policies, keep, **reading)
-    if not (files := find_traces(as_paths(traces))):
+    found = find_traces(as_paths(traces))
+    if not (paths := [*found.traces, *found.unreadable]):
         raise InputError("no trace given")
-    progress = reading.get("progress", lambda message: None)
-    results = reduce_files(files, options, reading.get("jobs", 1), reading.get("cluster"), progress)
-    runs = [each for each in results if isinstance(each, Run)]
-    failures = [each for each in results if isinstance(each, str)]
-    if failures and (keep or not runs):
-        more = f" (and {len(failures) - 1} more files)" if len(failures) > 1 else ""
-        raise InputError(failures[0] + more)
-    return runs, failures
+    names = dict(zip(paths, map(printable, short_names(paths)), strict=True))
+    results = reduce_files(
+        {path: names[path] for path in found.traces},
+        options,
+        reading.get("jobs", 1),
+        reading.get("cluster"),
+        reading.get("progress", lambda message: None),
+    )
+    reduced = {path: each for path, each in results.items() if isinstance(each, Reduced)}
+    reasons = {path: each for path, each in results.items() if isinstance(each, str)} | found.unreadable
+    if reasons and (keep or not reduced):
+        (path, reason), *others = reasons.items()
+        more = f" (and {len(others)} more files)" if others else ""
+        raise InputError(printable(f"{path}: {reason}{more}"))
+    copies = find_copies({path: each.identity for path, each in reduced.items()})
+    for copy, kept in copies.items():
+        if run_name(copy) != run_name(kept):
+            reduced[kept].run.notes.append(f"{names[copy]} is the same run as {names[kept]}, and is counted once.")
+    runs = [each.run for path, each in reduced.items() if path not in copies]
+    if found.passed_over:
+        runs[0].notes.append(_passed_over(found.passed_over))
+    return runs, [f"{names[path]}: {printable(reason)}" for path, reason in reasons.items()]
+
+
+def _passed_over(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - NAMED_FILES:,} more" if len(paths) > NAMED_FILES else ""
+    return printable(f"Not traces, and passed over: {', '.join(path.name for path in paths[:NAMED_FILES])}{more}.")

@@ -1,18 +1,30 @@
-"""Copies that are safe to share."""
+"""Copies that are safe to share, and outputs that are safe to write."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from auditor.api.reading import File, Files, as_paths
 from auditor.capture.scrub import write_trace
 from auditor.errors import InputError
-from auditor.readers import find_traces, read_trace
-from auditor.saving import check_output
+from auditor.readers import read_trace
+from auditor.readers.folders import find_traces
+from auditor.readers.kinds import may_hold_a_trace
+from auditor.saving import check_output, is_replaced
+
+
+def protect(output: Path, inputs: Iterable[Path]) -> None:
+    """Raise InputError if `output` is an input, or a trace that a glob such as `-o *.sqlite` put in its place."""
+    check_output(output, inputs)
+    if is_replaced(output) and may_hold_a_trace(output):
+        raise InputError(f"{output}: holds a trace or binary data; write elsewhere, or remove it first")
 
 
 def scrub(trace: File, copy: File, captures: Files | None = None) -> None:
-    """Write a copy that audits the same and holds nothing else. A name that ends in .xz or .gz is compressed."""
-    first, *others = find_traces(as_paths(trace))
-    if others:
-        raise InputError(f"{trace}: holds {len(others) + 1} traces; scrub them one at a time")
-    check_output(Path(copy), [first])
-    write_trace(read_trace(first, as_paths(captures)), Path(copy))
+    """Write a copy that audits the same and holds nothing else. A name that ends in .xz, .gz or .bz2 is compressed."""
+    found = find_traces(as_paths(trace))
+    for path, reason in found.unreadable.items():
+        raise InputError(f"{path}: {reason}")
+    if len(found.traces) > 1:
+        raise InputError(f"{trace}: holds {len(found.traces)} traces; scrub them one at a time")
+    protect(Path(copy), [Path(trace), *as_paths(captures)])
+    write_trace(read_trace(found.traces[0], as_paths(captures)), Path(copy))

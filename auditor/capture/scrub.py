@@ -1,5 +1,6 @@
 """Writes a Trace in the layout of an Nsight Systems export. Only what an audit reads is written."""
 
+import bz2
 import gzip
 import lzma
 import shutil
@@ -21,7 +22,7 @@ from auditor.readers.trace import Trace
 from auditor.saving import replacing
 from auditor.shapes.annotations import essence
 
-_OPENERS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open}
+_OPENERS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open, ".bz2": bz2.open}
 _GEOMETRY = ("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ")
 
 
@@ -32,14 +33,16 @@ def write_trace(trace: Trace, output: Path) -> None:
             _kernels(db, trace)
             _gpus(db, trace)
             _annotations(db, trace)
-            _table(db, nsys.NOTES, {"text": trace.notes, "partial": [trace.partial] * len(trace.notes)})
-        with plain.open("rb") as source, _OPENERS.get(output.suffix, open)(draft, "wb") as target:
+            remarks = [*trace.notes, *trace.gaps]
+            _table(db, nsys.NOTES, {"text": remarks, "partial": [text in trace.gaps for text in remarks]})
+            db.execute(f"pragma user_version = {trace.generation + 1}")
+        with plain.open("rb") as source, _OPENERS.get(output.suffix.lower(), open)(draft, "wb") as target:
             shutil.copyfileobj(source, target)
 
 
 def _table(db: sqlite3.Connection, name: str, columns: Mapping[str, Any]) -> None:
     arrays = [np.asarray(column, object if isinstance(column, list) else None) for column in columns.values()]
-    names = ", ".join(f'"{column}"' + " integer primary key" * (column == "id") for column in columns)
+    names = ", ".join("id integer primary key" if column == "id" else f'"{column}"' for column in columns)
     db.execute(f"create table {name} ({names})")
     for first in range(0, len(arrays[0]), CHUNK_ROWS):
         rows = zip(*(array[first : first + CHUNK_ROWS].tolist() for array in arrays), strict=True)
@@ -50,21 +53,22 @@ def _kernels(db: sqlite3.Connection, trace: Trace) -> None:
     name, names = pd.factorize(np.array([each.name for each in trace.signatures], object))
     geometry = np.array([(*each.grid, *each.block) for each in trace.signatures], np.int64).reshape(-1, 6)
     lanes = np.array(trace.lanes, np.int64).reshape(-1, 3)
-    if (lanes[:, 2] >> nsys.BITS["stream"]).any():  # some profilers give a stream's address
-        lanes[:, 2] = np.unique(lanes[:, 2], return_inverse=True)[1]
-    for field, values in zip(nsys.BITS, (*geometry.T, *lanes.T), strict=True):
-        if (values >> nsys.BITS[field]).any():
-            raise InputError(f"cannot scrub: a kernel's {field} is outside the range that an Nsight export holds")
+    if (lanes[:, 0] & ~nsys.PID_MASK).any():
+        raise InputError("cannot scrub: a process id is outside the range that an Nsight export holds")
     signature, lane, start_ns = trace.column("signature"), lanes[trace.column("lane")], trace.column("start_ns")
     columns = {"start": start_ns, "end": start_ns + trace.column("duration_ns"), "demangledName": name[signature]}
-    columns |= {"globalPid": lane[:, 0] << 24, "deviceId": lane[:, 1], "streamId": lane[:, 2]}
+    columns |= {"globalPid": lane[:, 0] << nsys.PID_SHIFT, "deviceId": lane[:, 1], "streamId": lane[:, 2]}
     columns |= {"correlationId": trace.column("correlation"), "graphNodeId": trace.column("node")}
     columns["dynamicSharedMemory"] = np.array([each.shared_bytes for each in trace.signatures], object)[signature]
     _table(db, nsys.KERNELS, columns | {axis: geometry[signature, index] for index, axis in enumerate(_GEOMETRY)})
     _table(db, "StringIds", {"id": np.arange(len(names)), "value": names})
     hidden = trace.hidden
     times = {"start": hidden["start_ns"], "end": hidden["start_ns"] + hidden["duration_ns"]}
-    _table(db, nsys.GRAPHS, times | {"globalPid": hidden["process"].to_numpy() << 24, "deviceId": hidden["device"]})
+    _table(
+        db,
+        nsys.GRAPHS,
+        times | {"globalPid": hidden["process"].to_numpy() << nsys.PID_SHIFT, "deviceId": hidden["device"]},
+    )
 
 
 def _gpus(db: sqlite3.Connection, trace: Trace) -> None:
@@ -85,7 +89,7 @@ def _annotations(db: sqlite3.Connection, trace: Trace) -> None:
         return
     calls, nodes = trace.calls[trace.calls["correlation"].isin(trace.column("correlation"))], trace.nodes
     owners = pd.concat([each[["thread", "process"]] for each in (calls, nodes)]).drop_duplicates("thread")
-    ids = (owners["process"].to_numpy(np.int64) << 24) + np.arange(1, len(owners) + 1)
+    ids = (owners["process"].to_numpy(np.int64) << nsys.PID_SHIFT) + np.arange(1, len(owners) + 1)
 
     def renumbered(frame: pd.DataFrame) -> Any:
         return take(ids, pd.Index(owners["thread"]).get_indexer(frame["thread"]), 0)

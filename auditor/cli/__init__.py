@@ -2,15 +2,21 @@
 
 import atexit
 import gc
+import os
 import sys
+import traceback
 from typing import Any
 
 import typer
 
 from auditor.cli import auditing, capturing, diffing, replaying, rules
-from auditor.cli.console import say
+from auditor.cli.console import flush_or_discard, say
 from auditor.errors import InputError
 
+FAILED = 2
+CLOSED_PIPE = 141  # as the shell reports a program that SIGPIPE ended
+MAX_ERROR_CHARS = 300
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OTHERS = """\b
 Other commands, each with its own --help:
   audit launches TRACE...    One row for each GEMM launch
@@ -23,7 +29,7 @@ Other commands, each with its own --help:
 
 \b
 Exit status: 0 passed, 1 an error-level rule is violated,
-2 bad input or usage, 3 inconclusive.
+2 bad input, bad usage or failure, 3 inconclusive.
 """
 _ALL: list[Any] = [*auditing.COMMANDS, *diffing.COMMANDS, *replaying.COMMANDS, *capturing.COMMANDS]
 _COMMANDS = {command.__name__: command for command in _ALL}
@@ -58,6 +64,27 @@ def main(arguments: list[str] | None = None) -> None:
         app.command(epilog=_OTHERS, no_args_is_help=True)(auditing.audit)
     try:
         app(arguments, prog_name="audit", obj=arguments)
-    except InputError as error:
-        say(str(error))
-        sys.exit(2)
+    except SystemExit as ending:
+        # Typer answers these two with status 1, which here means a violation.
+        if isinstance(ending.__context__, BrokenPipeError):
+            sys.exit(CLOSED_PIPE)
+        if isinstance(ending.__context__, typer.Abort):
+            sys.exit(FAILED)
+        raise
+    except Exception as error:
+        say(_explain(error))
+        flush_or_discard(sys.stdout)
+        sys.exit(FAILED)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next(frame for frame in reversed(frames) if frame.filename.startswith(_PACKAGE))
+    words = " ".join(str(error).split())[:MAX_ERROR_CHARS]
+    return f"failed in {os.path.relpath(place.filename, _PACKAGE)}:{place.lineno}: {type(error).__name__}: {words}"

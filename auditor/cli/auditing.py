@@ -47,6 +47,8 @@ def audit(
     ] = False,
 ) -> None:
     """Find GEMM shapes that a GPU library sent to the wrong kernel, in traces from nsys, rocprof or PyTorch."""
+    from auditor.report import pieces
+
     chosen, refusals = o.destination(context, format, output), []
     with progress() as step:
         result = auditor.audit(traces, tables=tables, progress=step, **o.reading(context))
@@ -57,11 +59,12 @@ def audit(
                 refusals.append(str(error))
         elif replay:
             result.remarks.append("There is no finding to replay; --only ID replays a suspect.")
-    write(auditor.render(result, chosen, full), output)
+    write(pieces(result, chosen, full), output)
     for message in result.failures + refusals:
         say(message)
-    interrupted = result.evidence and result.evidence.interrupted
-    raise Exit(130 if interrupted else 2 if refusals and result.exit_status != 1 else result.exit_status)
+    if result.evidence and result.evidence.interrupted:
+        raise Exit(130)
+    raise Exit(2 if refusals and result.exit_status != 1 else result.exit_status)
 
 
 def launches(
@@ -83,12 +86,16 @@ def launches(
     output: o.Output = None,
 ) -> None:
     """List each GEMM launch with its path and the bounds on its shape."""
+    from auditor.report import pieces
+
     chosen = o.destination(context, format, output)
     with progress() as step:
         frame = auditor.launches(traces, progress=step, **o.reading(context))
-        step(f"Writing {len(frame):,} launches")
-        text = auditor.render(frame, chosen)
-    write(text, output)
+        if output:
+            step(f"Writing {len(frame):,} launches")
+            write(pieces(frame, chosen), output)
+    if not output:  # progress would be drawn over the rows
+        write(pieces(frame, chosen), None)
     for note in frame.attrs["notes"]:
         say(note)
 

@@ -46,28 +46,52 @@ def record(
         write(shlex.join(recording.as_typed) + "\n", None)
         return
     auditor.check_options(**reading)
-    trace, status = recording.run()
-    say(f"the trace is {trace}; it holds the environment, so share only a copy from `audit scrub`")
+    status = recording.run()
+    say(f"the trace is {recording.folder}; it holds the environment, so share only a copy from `audit scrub`")
+    o.check_destination(context, output, recording.folder)
+    remarks = [] if model else _add_served_models(command, reading)
     with progress() as step:
-        result = auditor.audit(trace, progress=step, **reading)
-    result.failures += [
-        f"{command[0]} or its profiler ended with status {status}, so the trace may be cut short"
-    ] * bool(status)
+        result = auditor.audit(recording.folder, progress=step, **reading)
+    result.remarks += remarks
+    if status:
+        program = Path(command[0]).name
+        result.failures.append(f"{program} or its profiler ended with status {status}, so the trace may be cut short")
     write(auditor.render(result, chosen, full), output)
+    for message in result.failures:
+        say(message)
     raise Exit(result.exit_status)
+
+
+def _add_served_models(command: list[str], reading: "o.Given") -> list[str]:
+    """Read the models that the command names, now that it has downloaded them. Return a remark for each unreadable."""
+    from auditor.capture.servers import served_by
+
+    served = served_by(command)
+    tp, ep = reading.get("tp") or served.tp, reading.get("ep") or served.ep
+    models, remarks = [], []
+    for source in served.models:
+        try:
+            auditor.check_options(model=source, tp=tp, ep=ep)
+        except InputError as error:
+            say(str(error))
+            remarks.append(f"The command's model, {Path(source).name}, could not be read; --model gives N and K.")
+        else:
+            models.append(source)
+    if models:
+        reading.update({"model": models, "tp": tp, "ep": ep})
+    return remarks
 
 
 def scrub(
     context: Context,
-    trace: Annotated[Path, Argument(help="A trace in any supported format.")],
-    copy: Annotated[Path | None, Argument(help="The SQLite file to write; end it in .xz or .gz to compress.")] = None,
+    trace: Annotated[Path, Argument(readable=False, help="A trace in any supported format.")],
+    copy: Annotated[Path | None, Argument(help="The SQLite file to write; .xz, .gz or .bz2 compresses it.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="The same as COPY.")] = None,
     captures: o.Captures = None,
 ) -> None:
     """Copy only what an audit reads: no environment, paths, host names or free text."""
     if bool(copy) == bool(output) or not (copy := copy or output):
         raise InputError("scrub needs one name for the copy, as in `audit scrub trace.sqlite copy.sqlite.xz`")
-    o.check_destination(context, copy)
     with progress() as step:
         step(f"Scrubbing {trace.name}")
         auditor.scrub(trace, copy, captures)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Context, Option
 
 from auditor.errors import InputError
-from auditor.saving import check_output
+from auditor.saving import check_output, is_replaced
 
 if TYPE_CHECKING:
     from auditor.api.reading import ReadingOptions
@@ -38,10 +38,12 @@ class Engine(StrEnum):
 
 
 def _option(name: str, metavar: str, text: str) -> Any:
-    return Option(*name.split(), metavar=metavar, help=text, show_default=False)
+    return Option(*name.split(), metavar=metavar, help=text, show_default=False, readable=False)
 
 
-Traces = Annotated[list[Path], Argument(metavar="TRACE...", help="Trace files, or directories of them.")]
+Traces = Annotated[
+    list[Path], Argument(metavar="TRACE...", readable=False, help="Trace files, or directories of them.")
+]
 Rules = Annotated[
     list[Path] | None, _option("--rules", "FILE", "A policy file, or a shipped policy's name. Repeatable.")
 ]
@@ -79,19 +81,8 @@ Dtype = Annotated[
     str | None, _option("--dtype", "TYPE", "fp8-block, fp8-row, fp8-tensor, bf16, fp16, fp32, q4_K, q6_K or q8_0.")
 ]
 
-_INPUTS = (
-    "traces",
-    "trace",
-    "before",
-    "after",
-    "result",
-    "rules",
-    "model",
-    "log",
-    "captures",
-    "tables",
-    "vllm_library",
-)
+# Parameters whose values may look like an output's name and are no input.
+_NOT_INPUTS = ("output", "copy", "into", "write_fixes", "command")
 
 
 def sizes(option: str, texts: Iterable[str] | None, form: str) -> list[Any]:
@@ -116,13 +107,24 @@ def reading(context: Context) -> "Given":
     return cast("Given", {name: given[name] for name in names if name in given} | {"rules": rules, "weights": weights})
 
 
-def check_destination(context: Context, output: Path | None) -> None:
+def check_destination(context: Context, output: Path | None, *more_inputs: Path) -> None:
     """Refuse a bad destination before the work, not after it."""
-    values = [context.params.get(name) for name in _INPUTS]
-    if output:
-        check_output(
-            output, [Path(v) for each in values if each for v in (each if isinstance(each, list | tuple) else [each])]
-        )
+    if not output:
+        return
+    check_output(output, ())
+    if not is_replaced(output):
+        return
+    from auditor.api.reading import load_policies
+    from auditor.api.sharing import protect
+
+    inputs = list(more_inputs)
+    for name, value in context.params.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        if name not in _NOT_INPUTS:
+            inputs += [Path(each) for each in values if each and isinstance(each, str | Path)]
+    protect(output, inputs)
+    policies = load_policies(context.params.get("rules"))
+    check_output(output, [path for policy in policies for path in (*policy.files, *policy.tables)])
 
 
 def destination(context: Context, chosen: Format | None, output: Path | None) -> str:

@@ -1,5 +1,8 @@
 """Typed decoding of large JSON files."""
 
+import codecs
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,10 +13,15 @@ from auditor.errors import InputError
 T = TypeVar("T")
 
 
-def decode_json(path: Path, schema: type[T]) -> T:
-    """Decode only the fields that `schema` names."""
+def decode_json(path: Path, schema: type[T], repair: Callable[[bytes], bytes] | None = None) -> T:
+    """Decode only the fields that `schema` names. Text that is not valid gets a second try after `repair`."""
+    text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
-        return msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=schema, strict=False)
+        if repair:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                return msgspec.json.decode(text, type=schema, strict=False)
+            text = repair(text)
+        return msgspec.json.decode(text, type=schema, strict=False)
     except RecursionError:
         raise InputError("JSON is nested too deeply to be a trace") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

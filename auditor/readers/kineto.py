@@ -1,6 +1,7 @@
 """Chrome JSON from the PyTorch profiler, on NVIDIA and AMD."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +15,20 @@ from auditor.columns import Column
 from auditor.errors import InputError
 from auditor.model.gpu import Gpu
 from auditor.model.signature import UNKNOWN, Dim3
+from auditor.readers import losses
 from auditor.readers.documents import decode_json
+from auditor.readers.losses import Call
 from auditor.readers.ranges import set_ranges
 from auditor.readers.trace import BLOCK, GRID, IN_GRAPH, NOT_RECORDED, Trace, TraceBuilder, frame
 
 MAX_BLOCK_THREADS = 1024
 _KINDS = {"kernel": "kernel", "Kernel": "kernel", "cpu_op": "op", "Operator": "op", "user_annotation": "range"}
 _KINDS |= dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), "call")
+_KINDS |= dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), "copy")
+_FRAME_NAME = re.compile(rb'("cat": ?"python_function",\s*"name": ?").{0,4000}?(",\s*"pid")', re.DOTALL)
+_ESCAPE_OR_BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 _GRID_IN_WORK_ITEMS = ("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel")
+_LAUNCH_COLUMNS = ["name", *GRID, *BLOCK, "work_items", "shared_bytes", "device", "stream"]
 _AMD_ARCHS = {(9, 4): "gfx942", (9, 5): "gfx950", (12, 5): "gfx1250"}
 
 
@@ -34,6 +41,7 @@ class Args(Struct, frozen=True, gc=False):
     block: Dim3 = UNKNOWN
     kernel: str = ""
     shared_bytes: int = field(default=NOT_RECORDED, name="shared memory")  # static and dynamic together
+    node: int = field(default=0, name="graph node id")
     dims: Raw = field(default=Raw(), name="Input Dims")
     types: Raw = field(default=Raw(), name="Input type")
 
@@ -58,12 +66,13 @@ class _Device(Struct, rename="camel"):
 class _Document(Struct, rename="camel"):
     trace_events: list[Event]
     device_properties: list[_Device] = []
+    schema_version: Raw = Raw()
     sdk_version: Raw = field(default=Raw(), name="rocprofiler-sdk_version")
 
 
 @dataclass
 class Profile:
-    """A profile's events by kind: kernel, call, op and range."""
+    """A profile's events by kind: kernel, copy, call, op and range."""
 
     events: dict[str, list[Event]]
     devices: list[_Device]
@@ -71,10 +80,12 @@ class Profile:
 
     @classmethod
     def load(cls, path: Path) -> "Profile":
-        document = decode_json(path, _Document)
+        document = decode_json(path, _Document, _escaped)
         events = defaultdict(list)
         for event in document.trace_events:
             events[_KINDS.get(event.cat, "")].append(event)
+        if list(events) == [""] and not document.device_properties and not document.schema_version:
+            raise InputError("a Chrome trace, but not from PyTorch's profiler; run the program under `audit record`")
         return cls(events, document.device_properties, bool(document.sdk_version))
 
     def ranges(self) -> pd.DataFrame:
@@ -89,6 +100,13 @@ class Profile:
             "end_ns": start_ns + nanoseconds([s.dur for s in spans]),
         }
         return pd.DataFrame(columns | {"text": texts + [span.name for span in self.events["range"]]})
+
+
+def _escaped(text: bytes) -> bytes:
+    """PyTorch writes the names of Python frames, and the trace's own, as they are: backslashes, stray bytes and all."""
+    text = _FRAME_NAME.sub(rb"\1\2", text)
+    text = _ESCAPE_OR_BACKSLASH.sub(lambda found: found[1] or b"/", text)
+    return text.decode(errors="replace").encode()
 
 
 def nanoseconds(microseconds: list[float]) -> Column:
@@ -111,54 +129,74 @@ def _text(raw: Raw) -> str:
 
 
 def read(profile: Profile) -> Trace:
-    kernels, calls = profile.events["kernel"], profile.events["call"]
+    calls = profile.events["call"]
     by_correlation = {call.args.correlation: call for call in calls}
     is_amd = any(call.name.startswith("hip") for call in calls[:100]) or any("AMD" in d.name for d in profile.devices)
-    swapped = any(math.prod(kernel.args.block) > MAX_BLOCK_THREADS for kernel in kernels) if is_amd else False
-    all_work_items = swapped or (
-        profile.on_rocprofiler_sdk and all(k.args.grid[0] % max(k.args.block[0], 1) == 0 for k in kernels)
-    )
-    names: dict[str, int] = {}
-    rows = []
-    for kernel in kernels:
-        args = kernel.args
-        call = by_correlation.get(args.correlation)
-        called = call.name if call else ""
-        grid, block = args.grid, args.block
-        if is_amd:
-            if call and not grid[0] and "Graph" not in called:
-                grid, block = call.args.grid, call.args.block
-            # Some builds on rocprofiler-sdk swap the two, and give every grid in work-items. Otherwise the grid is
-            # whatever the launch call took, so without the call its unit is unknown.
-            grid, block = (block, grid) if swapped else (grid, block) if call else (UNKNOWN, UNKNOWN)
-        work_items = all_work_items or called in _GRID_IN_WORK_ITEMS
-        name, node = names.setdefault(kernel.name, len(names)), IN_GRAPH * ("GraphLaunch" in called)
-        rows.append(
-            (
-                name,
-                *grid,
-                *block,
-                work_items,
-                _number(args.device),
-                _number(args.stream),
-                args.correlation,
-                node,
-                NOT_RECORDED if is_amd else args.shared_bytes,
-            )
-        )
-    columns = ["name", *GRID, *BLOCK, "work_items", "device", "stream", "correlation", "node", "shared_bytes"]
-    table, builder = frame(columns, rows), TraceBuilder()
-    times = {"start_ns": nanoseconds([k.ts for k in kernels]), "duration_ns": nanoseconds([k.dur for k in kernels])}
-    builder.add({name: table[name].to_numpy() for name in columns} | times, list(names))
-    trace = builder.build("PyTorch profiler")
-
+    trace = _kernels(profile, by_correlation, is_amd)
     gpus = {device.id: _gpu(device, is_amd) for device in profile.devices}
     kinds = set(gpus.values())  # AMD numbers a kernel's device among all agents, CPUs included
     trace.gpus = {rank: next(iter(kinds)) if len(kinds) == 1 else gpus.get(rank[1], Gpu()) for rank in trace.ranks}
     set_ranges(trace, profile.ranges())
     if trace.texts:
         trace.calls = _calls(profile, by_correlation)
+    _check_losses(profile, trace)
     return trace
+
+
+def _kernels(profile: Profile, by_correlation: dict[int, Event], is_amd: bool) -> Trace:
+    kernels = profile.events["kernel"]
+    # Some builds on rocprofiler-sdk swap the grid and the block, and give every grid in work-items.
+    swapped = is_amd and any(math.prod(kernel.args.block) > MAX_BLOCK_THREADS for kernel in kernels)
+    all_work_items = swapped or (
+        profile.on_rocprofiler_sdk and all(k.args.grid[0] % max(k.args.block[0], 1) == 0 for k in kernels)
+    )
+    names: dict[str, int] = {}
+    launches: dict[tuple, int] = {}  # each distinct row of _LAUNCH_COLUMNS
+    launch_of_kernel, nodes = [], []
+    for kernel in kernels:
+        args = kernel.args
+        call = by_correlation.get(args.correlation)
+        called = call.name if call else ""
+        grid, block = _amd_geometry(args, call, swapped) if is_amd else (args.grid, args.block)
+        launch = (
+            names.setdefault(kernel.name, len(names)),
+            *grid,
+            *block,
+            all_work_items or called in _GRID_IN_WORK_ITEMS,
+            NOT_RECORDED if is_amd else args.shared_bytes,
+            _number(args.device),
+            _number(args.stream),
+        )
+        launch_of_kernel.append(launches.setdefault(launch, len(launches)))
+        nodes.append(args.node or (IN_GRAPH if "GraphLaunch" in called else 0))
+    table, rows = frame(_LAUNCH_COLUMNS, list(launches)), np.array(launch_of_kernel, np.int64)
+    columns = {name: table[name].to_numpy()[rows] for name in _LAUNCH_COLUMNS}
+    columns |= {"start_ns": nanoseconds([k.ts for k in kernels]), "duration_ns": nanoseconds([k.dur for k in kernels])}
+    builder = TraceBuilder()
+    builder.add(columns | {"correlation": _correlations(kernels), "node": np.array(nodes, np.int64)}, list(names))
+    return builder.build("PyTorch profiler")
+
+
+def _amd_geometry(kernel: Args, call: Event | None, swapped: bool) -> tuple[Dim3, Dim3]:
+    """The grid and the block. A grid is whatever the launch call took, so without the call its unit is unknown."""
+    sized = call.args if call and not kernel.grid[0] and "Graph" not in call.name else kernel
+    if swapped:
+        return sized.block, sized.grid
+    return (sized.grid, sized.block) if call else (UNKNOWN, UNKNOWN)
+
+
+def _correlations(events: list[Event]) -> Column:
+    return np.array([event.args.correlation for event in events], np.int64)
+
+
+def _check_losses(profile: Profile, trace: Trace) -> None:
+    kinds = {name: Call.named(name) for name in {call.name for call in profile.events["call"]}}
+    calls = [call for call in profile.events["call"] if kinds[call.name] and call.args.correlation]
+    columns = {"correlation": _correlations(calls), "time_ns": nanoseconds([call.ts for call in calls])}
+    columns["kind"] = np.array([kinds[call.name] for call in calls], np.int8)
+    copies = pd.DataFrame({"correlation": _correlations(profile.events["copy"])}).assign(process=0)
+    losses.check_launches(trace, pd.DataFrame(columns).assign(process=0), lambda: copies)
+    losses.check_replays(trace)
 
 
 def _calls(profile: Profile, by_correlation: dict[int, Event]) -> pd.DataFrame:

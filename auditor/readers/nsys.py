@@ -1,34 +1,59 @@
 """Nsight Systems SQLite exports, and `.nsys-rep` reports through `nsys export`."""
 
+import re
 import shutil
 import subprocess
-from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from auditor.columns import Column
 from auditor.errors import InputError
 from auditor.model.gpu import Gpu, parse_arch
+from auditor.readers import losses
+from auditor.readers.losses import Call
 from auditor.readers.ranges import set_ranges
-from auditor.readers.sqlite import Database
-from auditor.readers.trace import NODE_COLUMNS, Trace, TraceBuilder, frame
+from auditor.readers.sqlite import Among, Chunk, Database, Stored, joined
+from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, NODE_COLUMNS, NOT_RECORDED, Trace, TraceBuilder, frame
 
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+OTHER_WORK = (GRAPHS, "CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET")
 NODES = "CUDA_GRAPH_NODE_EVENTS"
 RANGES = "NVTX_EVENTS"
-NOTES = "AUDITOR_NOTES"  # written by `audit scrub`, so that a copy keeps its original's caveats
+DIAGNOSTICS = "DIAGNOSTIC_EVENT"
+NOTES = "AUDITOR_NOTES"  # written by `audit scrub`, so that a copy keeps its original's notes and gaps
 PUSH_POP_RANGE, START_END_RANGE = 59, 60
 MAX_CLONE_DEPTH = 16
-# Fewer, wider integers are faster to hand over. CUDA's limits on each size make them fit.
-BITS = {"grid_x": 31, "grid_y": 16, "grid_z": 16, "block_x": 11, "block_y": 11, "block_z": 8}
-BITS |= {"process": 24, "device": 8, "stream": 31}
+PID_SHIFT, PID_MASK = 24, 0xFFFFFF  # a globalPid or globalTid holds the process id in these bits
+NO_NAME = -1
+_UNFLUSHED = "nsys stopped while the program ran, so the capture may end a little early."
+
+_KERNEL_COLUMNS = {
+    "start_ns": Stored("start"),
+    "end_ns": Stored("end"),
+    "name": Stored("demangledName", NO_NAME),
+    "mangled": Stored("mangledName", NO_NAME),
+    **{axis: Stored(f"grid{axis[-1].upper()}") for axis in GRID},
+    **{axis: Stored(f"block{axis[-1].upper()}") for axis in BLOCK},
+    "shared_bytes": Stored("dynamicSharedMemory", NOT_RECORDED),
+    "process": Stored("globalPid", 0),
+    "device": Stored("deviceId"),
+    "stream": Stored("streamId"),
+    "correlation": Stored("correlationId", 0),
+    "node": Stored("graphNodeId", 0),
+}
 
 
 def _pid(column: str) -> str:
-    return f"((ifnull({column}, 0) >> 24) & 16777215)"
+    return f"((ifnull({column}, 0) >> {PID_SHIFT}) & {PID_MASK})"
+
+
+def _process(global_ids: Column) -> Column:
+    return (global_ids >> PID_SHIFT).astype(np.int32) & PID_MASK
 
 
 def read(db: Database) -> Trace:
@@ -39,54 +64,86 @@ def read(db: Database) -> Trace:
     trace.gpus = _gpus(db, trace.ranks)
     if RANGES in db.tables:
         set_ranges(trace, _ranges(db))
-    if trace.texts:
-        trace.calls, trace.nodes = _calls(db), _nodes(db)
+    _read_calls(db, trace)
+    losses.check_replays(trace)
+    _add_warnings(db, trace)
     if NOTES in db.tables:
-        for text, partial in db.rows(f"select text, partial from {NOTES}"):
-            trace.notes += [] if text in trace.notes else [str(text)]
-            trace.partial |= bool(partial)
+        _add_kept_notes(db, trace)
     return trace
 
 
 def _kernels(db: Database) -> Trace:
-    builder = TraceBuilder()
-    if KERNELS in db.tables:
-        name = "demangledName"
-        if "mangledName" in db.column_names(KERNELS):
-            name = "coalesce(demangledName, mangledName)"
-        words = {
-            "kernel": {"block_z": "blockZ", "block_y": "blockY", "block_x": "blockX", "name": name},
-            "grid": {"grid_x": "gridX", "grid_y": "gridY", "grid_z": "gridZ"},
-            "lane": {"stream": "streamId", "device": "deviceId", "process": "ifnull(globalPid, 0) >> 24"},
-        }
-        columns = {"start_ns": "start", "duration_ns": "end - start"}
-        columns |= {"correlation": db.optional(KERNELS, "correlationId"), "node": db.optional(KERNELS, "graphNodeId")}
-        if "dynamicSharedMemory" in db.column_names(KERNELS):
-            columns["shared_bytes"] = "ifnull(dynamicSharedMemory, -1)"
-        shifts: dict[str, int] = {}
-        for word, parts in words.items():
-            shifts |= dict(zip(parts, accumulate((BITS.get(part, 0) for part in parts), initial=0), strict=False))
-            columns[word] = " | ".join(
-                f"({value} << {shifts[part]})" if shifts[part] else value for part, value in parts.items()
-            )
-        names = _Strings(db)
-        for chunk in db.chunks(KERNELS, columns):
-            for word, parts in words.items():
-                chunk |= {part: (chunk[word] >> shifts[part]) & ((1 << BITS.get(part, 33)) - 1) for part in parts}
-            builder.add(chunk, names)
+    builder, names = TraceBuilder(db.most_rows(KERNELS)), {}
+    for chunk in db.scan(KERNELS, _KERNEL_COLUMNS):
+        np.copyto(chunk["name"], chunk["mangled"], where=chunk["name"] == NO_NAME)
+        # StringIds also holds the environment, and can have millions of rows, so only the names in use are fetched.
+        if new := set(pd.unique(chunk["name"]).tolist()) - names.keys():
+            names |= db.strings("StringIds", "value", new)
+        chunk["duration_ns"], chunk["process"] = chunk["end_ns"] - chunk["start_ns"], _process(chunk["process"])
+        builder.add(chunk, names)
     return builder.build("Nsight Systems", marks_graphs=True)
 
 
-class _Strings(dict[int, str]):
-    """StringIds, fetched as asked for: it also holds the environment, and can have millions of rows."""
+def _read_calls(db: Database, trace: Trace) -> None:
+    calls = _calls(db, with_threads=bool(trace.texts))
+    losses.check_launches(trace, calls, lambda: _other_work(db))
+    if trace.texts:
+        trace.calls, trace.nodes = calls[CALL_COLUMNS], _nodes(db)
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
-    def __missing__(self, key: int) -> str:
-        for (value,) in self._db.rows("select value from StringIds where id = ?", key):
-            return self.setdefault(key, str(value))
-        raise KeyError(key)
+def _calls(db: Database, with_threads: bool) -> pd.DataFrame:
+    """The calls that launch kernels or capture graphs, with their `kind`. One that failed, or has no name, is OTHER."""
+    columns = {"correlation": Stored("correlationId", 0), "thread": Stored("globalTid", 0), "time_ns": Stored("start")}
+    columns |= {"name": Stored("nameId", NO_NAME), "status": Stored("returnValue", 0)}
+    kinds, among = {}, None
+    if "nameId" in db.column_names(CALLS):
+        named = db.rows(
+            "select id, value from StringIds where (value glob 'cu*Launch*' or value glob 'cu*Capture*')"
+            " and typeof(id) = 'integer'"
+        )
+        kinds = {key: kind for key, name in named if (kind := Call.named(str(name)))}
+        among = Among("nameId", list(kinds))
+
+    def described(chunk: Chunk) -> Chunk:
+        kind = np.zeros(len(chunk["name"]), np.int8)
+        for key, value in kinds.items():
+            kind[chunk["name"] == key] = value
+        kind[(chunk["status"] != 0) | (chunk["correlation"] == 0)] = Call.OTHER
+        chunk |= {"kind": kind, "process": _process(chunk["thread"])}
+        return {name: chunk[name] for name in kept}
+
+    kept = [name for name in (*CALL_COLUMNS, "kind") if with_threads or name != "thread"]
+    return joined(map(described, db.scan(CALLS, columns, among)), kept, db.most_rows(CALLS))
+
+
+def _other_work(db: Database) -> pd.DataFrame:
+    columns = {"process": _pid("globalPid"), "correlation": "ifnull(correlationId, 0)"}
+    tables = [table for table in OTHER_WORK if {"globalPid", "correlationId"} <= db.column_names(table)]
+    return pd.concat([frame(list(columns)), *(db.frame(table, columns) for table in tables)])
+
+
+def _add_warnings(db: Database, trace: Trace) -> None:
+    """nsys's own word on lost events, for the processes that ran kernels. Its text can hold paths, and is not kept."""
+    if not {"text", "globalPid"} <= db.column_names(DIAGNOSTICS):
+        return
+    processes = {0} | {process for process, _ in trace.ranks}
+    for text, process in db.rows(f"select text, {_pid('globalPid')} from {DIAGNOSTICS} where text glob '*CU[DP]*'"):
+        if process not in processes:
+            continue
+        # Incomplete events are those that were in flight when the capture ended.
+        if re.search(r"(?i)\b(lost|dropped|overflow)", str(text)) and not re.search(r"incomplete|:\s*0\b", str(text)):
+            trace.add_gap("nsys reports that it dropped CUDA events. Capture again over a shorter time.")
+        elif str(text).startswith("Not all CUDA events") and _UNFLUSHED not in trace.notes:
+            trace.notes.append(_UNFLUSHED)
+
+
+def _add_kept_notes(db: Database, trace: Trace) -> None:
+    trace.generation = max(db.rows("pragma user_version")[0][0], 1)
+    for text, is_gap in db.rows(f"select text, partial from {NOTES}"):
+        if is_gap:
+            trace.add_gap(str(text))
+        elif text not in trace.notes:
+            trace.notes.append(str(text))
 
 
 def _gpus(db: Database, ranks: list[tuple[int, int]]) -> dict[tuple[int, int], Gpu]:
@@ -129,17 +186,6 @@ def _ranges(db: Database) -> pd.DataFrame:
     return db.frame(RANGES, {"thread": "globalTid", "start_ns": "start", "end_ns": "end"}, where, text)
 
 
-def _calls(db: Database) -> pd.DataFrame:
-    columns = {"correlation": "correlationId", "thread": "globalTid", "time_ns": "start"}
-    where = "correlationId is not null and globalTid is not null"
-    if "nameId" in db.column_names(CALLS):
-        launching = db.rows("select id from StringIds where value glob 'cu*Launch*' and typeof(id) = 'integer'")
-        where = f"nameId in ({', '.join(str(key) for (key,) in launching)}) and {where}" if launching else where
-    calls = db.frame(CALLS, columns, where)
-    calls["process"] = ((calls["thread"].to_numpy() >> 24) & 0xFFFFFF).astype("int32")
-    return calls
-
-
 def _nodes(db: Database) -> pd.DataFrame:
     """When each graph node was first recorded. Instantiating a graph clones its nodes, maybe several times."""
     if not {"graphNodeId", "originalGraphNodeId"} <= db.column_names(NODES):
@@ -155,24 +201,15 @@ def _nodes(db: Database) -> pd.DataFrame:
     return pd.concat(found)
 
 
-def export(report: Path, out: Path, nsys: str = "nsys") -> Path:
+def export(report: Path, out: Path) -> Path:
     """Convert a `.nsys-rep` report to SQLite."""
-    if not shutil.which(nsys):
+    if not shutil.which("nsys"):
         raise InputError(
             "a .nsys-rep report needs nsys, which is not on PATH; "
             "run `nsys export --type sqlite` where it was captured, and audit the result"
         )
-    command = [
-        nsys,
-        "export",
-        "--type",
-        "sqlite",
-        "--force-overwrite",
-        "true",
-        "--output",
-        str(out),
-        str(report.resolve()),
-    ]
+    options = ["--type", "sqlite", "--force-overwrite", "true", "--output", str(out)]
+    command = ["nsys", "export", *options, str(report.resolve())]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode or not out.exists():
         said = " ".join((done.stderr or done.stdout).split())[-200:]

@@ -8,6 +8,8 @@ from auditor.model.gpu import Gpu
 from auditor.readers import tables
 from auditor.readers.trace import BLOCK, GRID, Trace, TraceBuilder
 
+MIN_GRAPH_NS = 20_000  # a few small kernels
+
 
 def matches(header: tables.Header) -> bool:
     return "grdx" in header.names
@@ -32,5 +34,17 @@ def read(path: Path, header: tables.Header) -> Trace:
         builder.add({name: c[is_kernel] for name, c in (chunk | {"device": devices}).items()}, strings["name"])
     trace = builder.build("nsys cuda_gpu_trace CSV")
     trace.gpus = {rank: Gpu.of(names[rank[1]], "") for rank in trace.ranks}
-    trace.notes.append("This CSV names no processes and omits graphs traced as a whole; the SQLite export has both.")
+    trace.notes.append("This CSV names no processes; the SQLite export does.")
+    if not trace.column("node").any() and (idle_ns := _long_pauses_ns(trace)):
+        trace.add_gap(
+            f"This CSV omits graphs that were traced as a whole, and they may fill its {idle_ns / 1e6:,.1f} ms of "
+            "pauses. Audit the SQLite export."
+        )
     return trace
+
+
+def _long_pauses_ns(trace: Trace) -> int:
+    """The time between a stream's kernels, in pauses that could hold a graph's replay."""
+    start_ns, lane = trace.column("start_ns"), trace.column("lane")
+    pauses_ns = (start_ns[1:] - (start_ns + trace.column("duration_ns"))[:-1])[lane[1:] == lane[:-1]]
+    return int(pauses_ns[pauses_ns >= MIN_GRAPH_NS].sum())

@@ -1,5 +1,6 @@
 """rocpd, the SQLite database that rocprofv3 writes by default."""
 
+import numpy as np
 import pandas as pd
 
 from auditor.model.gpu import Gpu
@@ -31,10 +32,11 @@ def read(db: Database) -> Trace:
             "device": "agent_id",
             "stream": "(ifnull(stream_id, 0) << 16) | ifnull(queue_id, 0)",
             "correlation": stack_id,
+            "dispatch": db.optional(DISPATCHES + suffix, "dispatch_id"),
         }
         names = dict(db.rows(f"select id, coalesce(nullif(display_name, ''), kernel_name, '') from {symbols}"))
         for chunk in db.chunks(DISPATCHES + suffix, columns):
-            builder.add(chunk | {"work_items": chunk["name"] * 0 + 1}, names)
+            builder.add(chunk | {"work_items": np.ones_like(chunk["name"])}, names)
         units = "case when json_valid(extdata) then json_extract(extdata, '$.cu_count') end"
         for agent, arch, product, count in db.rows(f"select id, name, product_name, {units} from {agents}"):
             gpus[agent] = Gpu.of(str(product or ""), str(arch), count or 0)

@@ -1,7 +1,7 @@
 """The kernel CSV of rocprofv3 (with its sibling files), rocprofv2 and rocprof v1."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ _SPELLINGS = {
     "queue": ("queue_id", "queue-id"),
     "stream": ("stream_id",),
     "correlation": ("correlation_id",),
+    "dispatch": ("dispatch_id", "index"),
 }
 _HOST = {"thread": "thread_id", "start_ns": "start_timestamp", "end_ns": "end_timestamp"}
 
@@ -59,6 +60,8 @@ def read(plain: Path, header: tables.Header, path: Path) -> Trace:
         chunk["stream"] = chunk.get("stream", zeros) << 16 | chunk.get("queue", zeros)
         builder.add(chunk, strings["name"])
     trace = builder.build("rocprof CSV")
+    if not trace.lanes:
+        trace.add_gap("The CSV has a header and no kernels, which rocprof never writes. Copy it again.")
     add_sysinfo(trace, path)
     _add_siblings(trace, path)
     return trace
@@ -80,6 +83,10 @@ def _add_siblings(trace: Trace, path: Path) -> None:
         gpus = {a["id"]: Gpu.of(a["name"], a["arch"], a["units"]) for a in agents.to_dict("records")}
         kinds = {gpu for gpu in gpus.values() if gpu.arch}  # --agent-index can renumber them
         trace.gpus = {r: next(iter(kinds)) if len(kinds) == 1 else gpus.get(r[1], Gpu()) for r in trace.ranks}
+    with suppress(InputError):  # the summary is only a check
+        summary = sibling("kernel_stats", {"calls": "calls"}, {})
+        if summary is not None and (lacking := summary["calls"].sum() - len(trace.kernels)) > 0:
+            trace.add_gap(f"The CSV lacks {lacking:,} kernels that its _kernel_stats.csv counts. Copy it again.")
     markers = sibling("marker_api_trace", _HOST, {"text": "function"})
     if markers is not None:
         set_ranges(trace, markers)

@@ -11,6 +11,7 @@ from auditor.readers.ranges import set_ranges
 from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, RANGE_COLUMNS, Trace, TraceBuilder, frame
 
 ROOT_KEY = "rocprofiler-sdk-tool"
+_COLUMNS = ["start_ns", "duration_ns", "name", *GRID, *BLOCK, "process", "device", "stream", "correlation", "dispatch"]
 
 
 class _Handle(Struct, frozen=True, gc=False):
@@ -40,6 +41,7 @@ class _Info(Struct, gc=False):
     queue_id: _Handle
     grid_size: _Size
     workgroup_size: _Size
+    dispatch_id: int = 0
 
 
 class _Dispatch(_Record, gc=False):
@@ -92,18 +94,6 @@ class _Document(Struct):
 
 
 def read(path: Path) -> Trace:
-    columns = [
-        "start_ns",
-        "duration_ns",
-        "name",
-        *GRID,
-        *BLOCK,
-        "work_items",
-        "process",
-        "device",
-        "stream",
-        "correlation",
-    ]
     gpus: dict[tuple[int, int], Gpu] = {}
     builder, calls, ranges = TraceBuilder(), [], []
     for process in decode_json(path, _Document).processes:
@@ -115,12 +105,13 @@ def read(path: Path) -> Trace:
             info, start_ns = kernel.dispatch_info, kernel.start_timestamp
             grid, block = info.grid_size, info.workgroup_size
             lane = pid, devices.get(info.agent_id.handle, 0), kernel.stream_id.handle << 16 | info.queue_id.handle
-            geometry = grid.x, grid.y, grid.z, block.x, block.y, block.z, 1
+            geometry = grid.x, grid.y, grid.z, block.x, block.y, block.z
             duration_ns = kernel.end_timestamp - start_ns
-            rows.append((start_ns, duration_ns, info.kernel_id, *geometry, *lane, kernel.correlation_id.internal))
-        table = frame(columns, rows)
+            ids = kernel.correlation_id.internal, info.dispatch_id
+            rows.append((start_ns, duration_ns, info.kernel_id, *geometry, *lane, *ids))
+        table = frame(_COLUMNS, rows).assign(work_items=1)
         names = {s.kernel_id: s.demangled_kernel_name or s.kernel_name for s in process.kernel_symbols}
-        builder.add({name: table[name].to_numpy() for name in columns}, names)
+        builder.add({name: table[name].to_numpy() for name in table}, names)
         calls += [(pid, c.correlation_id.internal, c.thread_id, c.start_timestamp) for c in records.hip_api]
         messages = {message.key: message.value for message in process.strings.marker_api}
         ranges += [

@@ -20,7 +20,7 @@ def read(db: Database) -> Trace:
         "device": "o.gpuId",
         "stream": "o.queueId",
         "correlation": "a.id",
-        "node": f"(kind.string = 'Task') * {IN_GRAPH}",
+        "node": f"case kind.string when 'Task' then {IN_GRAPH} end",
         "thread": "a.tid",
         "time_ns": "a.start",
     }
