@@ -25,9 +25,7 @@ _ATTENTION = _terms(
     " fattn sage mergestates mergestate reducesegments pagedkv pa flashmla"
 )
 _ROTARY = _terms("rope mrope rotary sbhd")
-_AROUND_ATTENTION = _terms(
-    "kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer fwdkernel"
-)
+_AROUND_ATTENTION = _terms("kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer fwdkernel")
 _MOVES_ROWS = _terms("allgather reducescatter alltoall deepep internode intranode sendrecv mori pplx")
 _COMMUNICATION = _MOVES_ROWS | _terms(
     "nccl rccl msccl mscclpp nvshmem allreduce crossdevice multimem lamport quickreduce"
@@ -50,10 +48,8 @@ _RESIDUAL = _terms("add residual")
 _GATED_ACTIVATION = _terms("andmul silumul gelumul swiglu geglu doactivation gatedactivation activationkernel")
 _QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp")
 # Kernels that run on matrix units or do an expert layer's work may be GEMMs whatever else their names say.
-_MAYBE_SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
-_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn proj gateup fusedmoe fmoe")
-_NO_SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
-_GEMM = _terms(
+_MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn proj gateup fusedmoe fmoe")
+_NO_GEMM = _terms(
     # Libraries and runtimes
     "native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn clover"
     # Arithmetic on each element

@@ -29,6 +29,7 @@ class Gemm:
     grouped: bool | None = None  # one launch serves many experts
     experts: int | None = None  # on this rank
     top_k: int | None = None
+    ep: int = 1  # ranks that share the experts between them
 
     @property
     def dtype(self) -> str | None:

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from auditor.libraries.decoding import tiled, warps_of
 from auditor.libraries.names import CACHED_NAMES, NUMBER, TILE, type_in
+from auditor.libraries.triton_gemms import tiles
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel, Role
@@ -30,7 +31,14 @@ _OGS = re.compile(rf"_[NT]{{3}}_((?:mx)?[^x]+)x((?:mx)?[^x]+)x((?:mx)?[^x_]+)_{T
 def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
     if not _NAME.match(name):
         return None
-    return _decoded(name, warps_of(launch, gpu), launch.shared_bytes)
+    kernel = _decoded(name, warps_of(launch, gpu), launch.shared_bytes)
+    if not launch.workgroups or not kernel.path:
+        return kernel
+    if name.startswith(tiles.FUSED_MOE):
+        return replace(kernel, fits_pairs=partial(tiles.fused_moe_fits_pairs, launch.workgroups))
+    if name.startswith("_matmul") and kernel.path.tile_m:
+        return replace(kernel, fits_pairs=partial(tiles.ogs_fits_pairs, launch.workgroups, kernel.path.tile_m))
+    return kernel
 
 
 @lru_cache(CACHED_NAMES)
