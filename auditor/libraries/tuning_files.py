@@ -63,7 +63,7 @@ def _walk(top: File, faults: Faults) -> Iterator[File]:
 def without_backups(found: Iterable[Found], own_folders: re.Pattern[str], faults: Faults) -> list[File]:
     """Leaves out the tables of one format that the library would not load.
 
-    Those are backups, and tables in a folder below other tables, unless `own_folders` says that the library looks there.
+    Those are backups, and tables in a folder below other tables, unless it is one of the library's `own_folders`.
     """
     # A file that is reached by two ways counts once, and as a backup only if it is one by both.
     by_target = {os.path.realpath(each.file): each for each in sorted(found, key=lambda each: not each.is_backup)}

@@ -158,25 +158,26 @@ class GemmCsv(_Csv):
         return found[1]
 
     def _kind_of(self, group: Group) -> str | None:
-        gemm = group.gemm
-        if group.path.family not in (CK, CK_TILE, ASSEMBLY) or gemm.grouped or not gemm.w.type:
-            return None
-        if gemm.w.type.unit == "fp4":
+        """None where the launch does not show its types."""
+        w = group.gemm.w
+        if w.type and w.type.unit == "fp4":
             return "a4w4_blockscale"
-        if gemm.w.type.bits == 16:
-            return "bf16"
-        kind = "a8w8_blockscale" if gemm.w.scaling == "block" else "a8w8"
-        return f"{kind}_bpreshuffle" if gemm.layout == "preshuffled" else kind
+        if w.type and w.type.bits > 8:
+            return w.type.name.replace("fp16", "bf16")  # the two share a table
+        if not w.type and not w.scaling:
+            return None
+        kind = "a8w8_blockscale" if w.scaling == "block" else "a8w8"
+        return f"{kind}_bpreshuffle" if group.gemm.layout == "preshuffled" else kind
 
     def covers(self, group: Group) -> bool:
-        return self._kind_of(group) in self._kinds
+        is_ours = group.path.family in (CK, CK_TILE, ASSEMBLY) and not group.gemm.grouped
+        return is_ours and bool(self._kinds) and self._kind_of(group) in (*self._kinds, None)
 
     def entries(self, group: Group, m: Bounds, n: int, k: int) -> list[Entry]:
         kind = self._kind_of(group)
-        assert kind
-        missing = Entry(missing=f"a row of {kind}_tuned_gemm.csv for N={n}, K={k}")
-        if kind in self._doubted:
+        if not kind or kind in self._doubted:
             return []
+        missing = Entry(missing=f"a row of {kind}_tuned_gemm.csv for N={n}, K={k}")
         if (kind, (n, k)) not in self._rows:
             return [missing]
         if m.high - m.low > MAX_SIZES:

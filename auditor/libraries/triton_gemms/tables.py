@@ -1,5 +1,6 @@
 """The Triton tables of vLLM and SGLang: a file for each weight and GPU, whose entry for the nearest M is taken."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -55,7 +56,7 @@ class Table(NamedTuple):
     def starts(self) -> list[int]:
         """The M at which the entry may change. A tie goes to whichever key comes first in the file."""
         keys = sorted(self.configs)
-        middles = [(below + above) // 2 for below, above in zip(keys, keys[1:], strict=False)]
+        middles = [(below + above) // 2 for below, above in itertools.pairwise(keys)]
         return [*middles, *(middle + 1 for middle in middles), keys[-1] + 1]
 
 
