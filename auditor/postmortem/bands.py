@@ -95,7 +95,7 @@ def by_weight(pairs: list[Pair], split: Split) -> list[Band]:
         return site_name(pair) or (pair.sizes.n.value, pair.sizes.k.value), pair.before.gemm.dtype, pair.path_changed
 
     def paths(pair: Pair) -> Hashable:
-        return weight(pair), pair.before.path.label, pair.after.path.label
+        return weight(pair), pair.routes
 
     def shape(pair: Pair) -> Hashable:
         return paths(pair), pair.sizes

@@ -87,7 +87,7 @@ def _aligned(before: RankRun, after: RankRun, routes: Routes, part: slice, scale
             if spare_ns < 0:
                 return None
         elif alike or _known_alike(old, new):
-            pairs.append(Pair(old, new, sizes, launches, old_ns, new_ns, routes.before[i] != routes.after[j], basis))
+            pairs.append(Pair(old, new, sizes, launches, old_ns, new_ns, (routes.before[i], routes.after[j]), basis))
 
     residual_ns = their_ns - our_ns - ((after_ns - before_ns) / counts)[codes]
     return Pairing(

@@ -176,17 +176,16 @@ def _at_the_usual_ratio(unmatched: list[Point], pairs: list[Pair]) -> list[Pair]
         kept = [pair for pair in pairs if not pair.path_changed and memory_bound(pair.before) == regime]
         before_ns = sum(pair.before_ns for pair in kept)
         ratios[regime] = sum(pair.after_ns for pair in kept) / before_ns if before_ns else 1
-    return [
-        curves.estimated(point, point.group, point.time_ns * ratios[memory_bound(point.group)], False)
-        for point in unmatched
-    ]
+    return [curves.estimated(point, point, point.time_ns * ratios[memory_bound(point.group)]) for point in unmatched]
 
 
 def _excuse_other_m(pair: Pair) -> None:
     """The head's M counts requests, not tokens, so in like steps one library may rightly give it another tile."""
     old, new = pair.before, pair.after
     if old.site and old.site.place == Place.HEAD and old.path.family == new.path.family:
-        pair.path_changed &= old.shape.hull.m.value is not None and old.shape.hull.m == new.shape.hull.m
+        m = old.shape.hull.m
+        if not m.value or m != new.shape.hull.m:
+            pair.routes = pair.routes[0], pair.routes[0]
 
 
 def _share_at(sites: dict[Hashable, _Site], keys: list[Hashable]) -> float:

@@ -132,25 +132,23 @@ def compare(ours: list[Point], theirs: list[Point], families: list[str]) -> Comp
         wanted, known = route == number, after.rows_of_route[number]
         each_ns[wanted] = after.estimate_ns(known, sizes[wanted])
         nearest[wanted] = known[_nearest(after.size[known], sizes[wanted])]
-    changed = route != before.route[rows]
-    any_path = changed & (each_ns == 0)
+    any_path = (route != before.route[rows]) & (each_ns == 0)
     each_ns[any_path] = after.estimate_ns(np.arange(len(after.points)), sizes[any_path])
 
     unmatched = []
-    for row, other, time_ns, is_changed in zip(
-        rows.tolist(), nearest.tolist(), each_ns.tolist(), changed.tolist(), strict=True
-    ):
+    for row, other, time_ns in zip(rows.tolist(), nearest.tolist(), each_ns.tolist(), strict=True):
         point = before.points[row]
         if time_ns:
-            pairs.append(estimated(point, after.points[other].group, time_ns * point.count, is_changed))
+            pairs.append(estimated(point, after.points[other], time_ns * point.count))
         else:
             unmatched.append(point)
     return Comparison(pairs, unmatched)
 
 
-def estimated(point: Point, after: Group, after_ns: float, path_changed: bool) -> Pair:
-    sizes = with_weight_of(point.group.shape.hull, after.shape.hull)
-    return Pair(point.group, after, sizes, point.launches, point.time_ns, after_ns, path_changed, Basis.ESTIMATED)
+def estimated(ours: Point, nearest: Point, after_ns: float) -> Pair:
+    sizes = with_weight_of(ours.group.shape.hull, nearest.group.shape.hull)
+    routes = ours.route, nearest.route
+    return Pair(ours.group, nearest.group, sizes, ours.launches, ours.time_ns, after_ns, routes, Basis.ESTIMATED)
 
 
 def _at_one_size(ours: list[Point], theirs: list[Point]) -> list[Pair]:
@@ -165,8 +163,8 @@ def _at_one_size(ours: list[Point], theirs: list[Point]) -> list[Pair]:
             share = other.count / count
             sizes = with_weight_of(point.group.shape.hull, other.group.shape.hull)
             times_ns = share * point.time_ns, other.time_ns * point.count / count
-            changed = point.route != other.route
-            pairs.append(Pair(point.group, other.group, sizes, share * point.launches, *times_ns, changed, basis))
+            routes = point.route, other.route
+            pairs.append(Pair(point.group, other.group, sizes, share * point.launches, *times_ns, routes, basis))
     return pairs
 
 

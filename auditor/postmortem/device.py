@@ -6,7 +6,7 @@ from functools import cached_property
 from auditor.postmortem import by_order
 from auditor.postmortem.by_shape import by_shape
 from auditor.postmortem.by_step import by_step
-from auditor.postmortem.pairs import Pairing, Routes, timeline_of
+from auditor.postmortem.pairs import Catalogue, Pairing, Routes, timeline_of
 from auditor.postmortem.phases import PhaseDiff, compare_phases
 from auditor.postmortem.split import Split, split
 from auditor.shapes.reduced import RankRun
@@ -36,14 +36,13 @@ class DeviceDiff:
         return compare_phases(self.before, self.after, self.pairing)
 
 
-def compare_device(before: RankRun, after: RankRun, waited: tuple[float, float]) -> DeviceDiff:
-    pairing = _pairing(before, after)
+def compare_device(before: RankRun, after: RankRun, waited: tuple[float, float], catalogue: Catalogue) -> DeviceDiff:
+    pairing = _pairing(before, after, catalogue.routes(before, after))
     return DeviceDiff(before, after, pairing, split(timeline_of(before), timeline_of(after), pairing, waited))
 
 
-def _pairing(before: RankRun, after: RankRun) -> Pairing:
+def _pairing(before: RankRun, after: RankRun, routes: Routes) -> Pairing:
     """The first that matches enough, or else the one that matches most."""
-    routes = Routes(before, after)
     tried = []
     for method in (by_order.in_full, by_step, by_order.but_for_strays, by_shape, by_order.in_part):
         if pairing := method(before, after, routes):

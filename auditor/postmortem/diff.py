@@ -12,7 +12,7 @@ from auditor.postmortem import bands
 from auditor.postmortem.device import MIN_MATCHED_SHARE, DeviceDiff, compare_device
 from auditor.postmortem.gate import Gate, Measure, apply_gate
 from auditor.postmortem.others import MovedKernel, moved_kernels
-from auditor.postmortem.pairs import Pair, timeline_of
+from auditor.postmortem.pairs import Catalogue, Pair, timeline_of
 from auditor.postmortem.ranks import Straggler, find_straggler, waited_shares
 from auditor.postmortem.split import BUSY, GEMM, WORK, Split, mean
 from auditor.shapes.reduced import RankRun, Run
@@ -161,7 +161,10 @@ class Diff(Displayed):
 def compare(before_name: str, before: Sequence[Run], after_name: str, after: Sequence[Run]) -> Diff:
     ours, theirs = _ranks(before), _ranks(after)
     waited = zip(*(waited_shares([timeline_of(rank) for rank in side]) for side in (ours, theirs)), strict=False)
-    devices = [compare_device(*each) for each in zip(ours, theirs, waited, strict=False)]
+    catalogue = Catalogue()
+    devices = [
+        compare_device(old, new, shares, catalogue) for old, new, shares in zip(ours, theirs, waited, strict=False)
+    ]
     diff = Diff(before_name, after_name, devices, [])
     for side, runs in (("before", before), ("after", after)):
         diff.gaps += _remarks(side, runs, [run.gaps for run in runs])

@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from auditor.columns import Column, distinct
+from auditor.libraries.names import CACHED_NAMES, identifier, normalise
 from auditor.postmortem.split import DRIFT, KERNEL_PARTS
 from auditor.shapes.timeline import OtherTimes
 
@@ -16,9 +17,7 @@ LEAST_SHARE = 0.005  # of the GPU's work; a smaller change would not show in a p
 _KINDS = {int(part): kind for kind, part in KERNEL_PARTS.items()}
 _WRAPPER = re.compile(r"\w*elementwise_kernel\w*|reduce_kernel|device_kernel|[kK]ernel\d?|kentry")
 # In a wrapper's template arguments, the first long name that is no namespace, adaptor or type says what it computes.
-_PAYLOAD = re.compile(
-    r"\b(?!gpu_kernel|enable_|anonymous|namespace|unsigned|BFloat|\w*naryFunctor|ReduceOp)\w{7,}\b(?!::)"
-)
+_PAYLOAD = re.compile(r"\b(?!gpu_kernel|enable_|anonymous|unsigned|BFloat|\w*naryFunctor|ReduceOp)\w{7,}\b(?!::)")
 
 
 @dataclass
@@ -35,13 +34,12 @@ class MovedKernel:
         return self.after_ns - self.before_ns
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(CACHED_NAMES)
 def short_name(name: str) -> str:
     """Without namespaces and arguments, so that one kernel has one name in two builds."""
-    plain = re.sub(r"^void |\(anonymous namespace\)::|<unnamed>::", "", name)
-    head, _, arguments = re.sub(r"\(", "<", plain, count=1).partition("<")
-    function = head.rpartition("::")[2].strip() or name
-    if _WRAPPER.fullmatch(function) and (payload := _PAYLOAD.search(arguments)):
+    name = normalise(name)
+    function = identifier(name)
+    if _WRAPPER.fullmatch(function) and (payload := _PAYLOAD.search(name.partition(f"{function}<")[2])):
         return payload[0]
     return re.sub(r"^(triton_\w+)_\d+$", r"\1", function)  # Inductor numbers its kernels in order
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from auditor.columns import Column
 from auditor.model.bounds import Bounds, Box
@@ -33,8 +34,12 @@ class Pair:
     launches: float
     before_ns: float
     after_ns: float
-    path_changed: bool
+    routes: tuple[int, int]  # before and after, as a Catalogue numbers them
     basis: Basis = Basis.OBSERVED
+
+    @property
+    def path_changed(self) -> bool:
+        return self.routes[0] != self.routes[1]
 
     @property
     def delta_ns(self) -> float:
@@ -67,15 +72,22 @@ def timeline_of(run: RankRun) -> Timeline:
     return run.timeline
 
 
-class Routes:
-    """Numbers the paths of both runs, so that launches of the same code on the same type of weights share a number."""
+class Routes(NamedTuple):
+    before: list[int]  # of each group
+    after: list[int]
+    families: list[str]  # of each route
 
-    def __init__(self, before: RankRun, after: RankRun) -> None:
-        self.families: list[str] = []  # by number
+
+class Catalogue:
+    """Numbers routes. Launches of the same code on the same type of weights share one, in any run and on any rank."""
+
+    def __init__(self) -> None:
+        self._families: list[str] = []
         self._numbers: dict[tuple[Path, str | None], int] = {}
         self._by_label: dict[tuple[str, str], list[tuple[Path, str | None, int]]] = defaultdict(list)
-        self.before = self._number_all(before.groups)  # by group
-        self.after = self._number_all(after.groups)
+
+    def routes(self, before: RankRun, after: RankRun) -> Routes:
+        return Routes(self._number_all(before.groups), self._number_all(after.groups), self._families)
 
     def _number_all(self, groups: Iterable[Group]) -> list[int]:
         known: dict[tuple[int, str | None], int] = {}  # by identity, which is far quicker to hash than a Path
@@ -95,8 +107,8 @@ class Routes:
                     number = other_number
                     break
             else:
-                number = len(self.families)
-                self.families.append(path.family)
+                number = len(self._families)
+                self._families.append(path.family)
                 namesakes.append((path, dtype, number))
             self._numbers[path, dtype] = number
         return number

@@ -11,9 +11,9 @@ from auditor.postmortem.pairs import Basis, Pair
 from auditor.postmortem.split import CAUSES, GEMM, WORK
 from auditor.report.blocks import Chart
 from auditor.report.charts import BAD, COLOURS, GOOD, NEUTRAL, UNSURE, chart, label, log_axis
-from auditor.report.diff_tables import ms
+from auditor.report.diff_tables import ms, pair_paths
 from auditor.report.diff_words import idle_parts, rank_name, side
-from auditor.report.words import duration, path_name, share, sizes
+from auditor.report.words import duration, share, sizes
 
 MAX_POINTS = 4000  # the costliest are drawn
 OTHER_WEIGHTS = "other weights"
@@ -102,11 +102,10 @@ def _speedups(diff: Diff, pairs: list[Pair], runs: str) -> Chart:
 
 
 def _hover(pair: Pair) -> str:
-    paths = path_name(pair.before.path) + (f" > {path_name(pair.after.path)}" if pair.path_changed else "")
     mark = "~" if pair.basis == Basis.ESTIMATED else ""
     before_us, after_us = (time_ns / pair.launches / 1e3 for time_ns in (pair.before_ns, pair.after_ns))
     return (
-        f"{' x '.join(map(sizes, pair.sizes))}<br>{label(paths)}<br>{pair.launches:,.0f} launches: "
+        f"{' x '.join(map(sizes, pair.sizes))}<br>{label(pair_paths(pair))}<br>{pair.launches:,.0f} launches: "
         f"{before_us:,.1f} to {mark}{after_us:,.1f} us, {mark}{before_us / after_us:.2f}x"
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from auditor.model.path import Path
+from auditor.libraries import path_name
 from auditor.postmortem.bands import Band, is_experts, site_name
 from auditor.postmortem.diff import Bits, Diff
 from auditor.postmortem.pairs import Pair
@@ -10,7 +10,7 @@ from auditor.postmortem.phases import PhaseDiff, Spread, StepTimes
 from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
 from auditor.report.blocks import MAX_ROWS, Row, Table
 from auditor.report.diff_words import idle_parts, rank_name
-from auditor.report.words import count, figure, path_name, sizes
+from auditor.report.words import count, figure, sizes
 
 MAX_NAME = 60  # characters of a kernel's name
 _SHOWN_NS = 500  # less is 0.000 ms
@@ -169,28 +169,26 @@ def change_name(band: Band) -> str:
 
 def paths(band: Band) -> str:
     """The costliest pair's, and how many others there are."""
-    pair = band.costliest
-    old, new = pair.before.path, pair.after.path
-    text = path_name(old)
-    if pair.path_changed:
-        text += f" > {_new_path(old, new)}"
-    others = _distinct_paths(band) - 1
+    text, others = pair_paths(band.costliest), _distinct_paths(band) - 1
     return f"{text}, {others} more" if others else text
 
 
 def _distinct_paths(band: Band) -> int:
-    return len({(pair.before.path.label, pair.after.path.label) for pair in band.pairs})
+    return len({pair.routes for pair in band.pairs})
 
 
-def _new_path(old: Path, new: Path) -> str:
+def pair_paths(pair: Pair) -> str:
     """Two paths under one name are told apart by their settings."""
+    old, new = pair.before.path, pair.after.path
+    if not pair.path_changed:
+        return path_name(old)
     if new.family != old.family:
-        return path_name(new)
+        return f"{path_name(old)} > {path_name(new)}"
     if new.label != old.label:
-        return new.label
+        return f"{path_name(old)} > {new.label}"
     ours, theirs = old.known(), new.known()
-    settings = [f"{name} {ours[name]} to {theirs[name]}" for name in ours if theirs.get(name, ours[name]) != ours[name]]
-    return ", ".join(settings) or "another type"
+    settings = [f"{name} {ours[name]} > {theirs[name]}" for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    return f"{path_name(old)}: {', '.join(settings) or _types(pair)}"
 
 
 def _types(pair: Pair) -> str:
