@@ -308,6 +308,17 @@ def test_a_capture_with_gaps_never_passes_the_gate():
     assert hidden.exit_status(5, "gemm") == 3
 
 
+def test_a_mix_of_shapes_neither_fails_nor_passes_the_gate(tmp_path):
+    def run(name, small, large, large_us):
+        launches = [sized(GEMM._replace(us=20), 16, 4096, 4096)] * small + [GEMM._replace(us=large_us)] * large
+        return write(tmp_path / name, launches, gpu("sm90"))
+
+    prefill, decode, slow_prefill = run("a", 10, 10, 100), run("b", 100, 2, 100), run("c", 10, 10, 150)
+    assert diff(prefill, decode).split.main_cause() == "shape-mix"
+    assert [diff(*pair).exit_status(5) for pair in ((prefill, decode), (decode, prefill))] == [3, 0]
+    assert diff(decode, slow_prefill).exit_status(1) == 3
+
+
 def test_markdown_is_evidence_for_a_pull_request(cli, tmp_path):
     row = {"m": 7974, "n": 34816, "k": 5120, "dtype": "fp8-block", "a": "swap-ab", "b": "default", "engine": "native"}
     mismatch = {"seed": 0, "differing": 5, "elements": 9, "max_ulps": 2, "a_error": 0.1, "b_error": 0.1}

@@ -45,6 +45,7 @@ def by_shape(before: RankRun, after: RankRun, routes: Routes) -> Pairing:
         before_weights=np.ones(len(before.steps.kinds) + 1),
         after_weights=np.full(len(after.steps.kinds) + 1, scale),
         after_gemm_ns=scale * timeline_of(after).gemm_ns.sum(),
+        same_work=False,
     )
 
 

@@ -56,6 +56,7 @@ class Pairing:
     before_weights: Column
     after_weights: Column
     after_gemm_ns: float
+    same_work: bool = True  # otherwise only its amount is the same, and the shapes may differ
     compared_share: float = 1  # of the work before; steps that the run after has nothing like are left out
     gemm_variance: float = 0  # of the change in GEMM time, in square nanoseconds, where launches pair one to one
     step_speedups: Column | None = None  # for each row of the timeline before; NaN where it has no like step

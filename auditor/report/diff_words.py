@@ -83,9 +83,8 @@ def gate_line(diff: Diff, gate: Gate) -> str:
     limit = f"{gate.limit_percent:g}%"
     if gate.exit_status == 1:
         return f"FAIL: {subject}, above the limit of {limit}."
-    if gate.exit_status == 3:
-        missing = "a capture is incomplete" if diff.gaps else "graphs hide GEMMs; use --cuda-graph-trace=node"
-        return f"INCONCLUSIVE: {subject}, within the limit of {limit}, but {missing}."
+    if gate.doubt:
+        return f"INCONCLUSIVE: {subject}, against a limit of {limit}, but {gate.doubt}."
     return f"PASS: {subject}, within the limit of {limit}."
 
 
