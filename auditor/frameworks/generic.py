@@ -18,20 +18,20 @@ def _terms(text: str) -> frozenset[str]:
 # `rms_norm`, `RMSNorm` and `rmsnorm2d` all have the term `rmsnorm`.
 _CONVOLUTION = _terms(
     "implicitgemm implicitconvolve igemm scudnn hcudnn fprop wgrad dgrad convfwd convbwd cudnn miopen winograd"
-    " convolution convolve gcgemm"
+    " convolution convolve gcgemm depthwise"
 )
 _ATTENTION = _terms(
     "flash fmha attention attn sdpa mla mha xqa mqa gqa mqalogits batchprefill batchdecode singledecode singleprefill"
     " fattn sage mergestates mergestate reducesegments pagedkv pa flashmla"
 )
 _ROTARY = _terms("rope mrope rotary sbhd")
-_AROUND_ATTENTION = _terms("kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer fwdkernel")
+_AROUND_ATTENTION = _terms("kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer fwdkernel fwdgrouped")
 _MOVES_ROWS = _terms("allgather reducescatter alltoall deepep internode intranode sendrecv mori pplx")
 _COMMUNICATION = _MOVES_ROWS | _terms(
     "nccl rccl msccl mscclpp nvshmem allreduce crossdevice multimem lamport quickreduce"
 )
 _RECURRENT = _terms(
-    "causalconv gateddelta deltarule recurrent gdn gdr kda selectivescan selectivestate ssm mamba wkv rwkv"
+    "causalconv gateddelta deltarule recurrent gdn gdr kda selectivescan selectivestate ssm mamba wkv rwkv chunkfwd"
 )
 _ROUTER = _terms(
     "moealign moesort moesorting topkgating topksoftmax topksigmoid groupedtopk topkforward moetopk topkmoe gatetopk"
@@ -43,12 +43,12 @@ _GEMM = _terms("matmul matvec mulmat mm bmm addmm linear gemms")
 _GEMM_ENDINGS = ("gemm", "gemv")
 # With these, a GEMM's word names the GEMM that the kernel sets up.
 _SETUP = _terms("starts strides repack prepack problemsizes tensormaps")
-_NORM = _terms("rmsnorm layernorm norm rms rmsnormfwd")
+_NORM = _terms("qknorm rmsnorm layernorm norm rms rmsnormfwd")
 _RESIDUAL = _terms("add residual")
 _GATED_ACTIVATION = _terms("andmul silumul gelumul swiglu geglu doactivation gatedactivation activationkernel")
 _QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp")
 # Kernels that run on matrix units or do an expert layer's work may be GEMMs whatever else their names say.
-_MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn proj gateup fusedmoe fmoe")
+_MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn fc lora proj gateup fusedmoe fmoe")
 _NO_GEMM = _terms(
     # Libraries and runtimes
     "native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn clover"
@@ -58,7 +58,7 @@ _NO_GEMM = _terms(
     # Moving data
     " copy cpy memcpy memset fill zero zeros init initialize cat concat pad transpose permute unpermute shuffle swizzle"
     " interleave gather scatter index indices rows embedding embed cast convert dequant dequantize pack unpack repack"
-    " reshape split merge swap store write set get nchw nhwc ptrs col tensorop upscale pool repeat roll arange diag"
+    " reshape split merge swap store write set get nchw nhwc ptrs col reorder reconstruct downcast conv tensorop upscale pool repeat roll arange diag"
     # Reductions and sampling
     " reduce reduction sum mean max min amax argmax argmin cumsum scan sort argsort count bincount softmax logsumexp"
     " topk topp top sample sampled sampling sampler gumbel logits logit logprob logprobs penalty penalties temperature"
@@ -66,6 +66,7 @@ _NO_GEMM = _terms(
     # An engine's bookkeeping
     " prepare update metadata mapping mappings position positions pos slot slots tables table tokens token lens offsets"
     " cache eagle draft tree mask flags barrier sync wait delay sleep spin starts strides problemsizes"
+    " indptr alloc advance accept badwords nans resample sorts ids absmax acc tri sgd"
 )
 # Their first template argument that is no number or target says what they run.
 _LAUNCHERS = ("device_kernel", "::Kernel", "::Kernel2", "::kentry")
@@ -187,10 +188,10 @@ def _role(head: str) -> Role:
 
 
 def _says_gemm(head: str) -> bool:
-    """By the function's own name. A namespace such as `deep_gemm` also holds kernels that are no GEMM."""
+    """By the function's own name. A GEMM library's namespace also holds kernels that are no GEMM."""
     if "gemm::kernel::" in head:
         return True
-    function = head.rpartition("::")[2]
+    function = head.rpartition("::")[2].replace("deep_gemm", "").replace("deepgemm", "")  # kernels that feed it
     terms = _terms_of(function)
     if "upsample" in terms:  # its `linear` is an interpolation
         return False

@@ -17,7 +17,7 @@ rules:
     severity: error
     reason: >
       The swapAB tile covers 16 tokens, so a prefill reads the weights once for every 16.
-      vLLM 0.11 to 0.30 choose it whenever M % 4 != 0.
+      vLLM 0.10.2 to 0.30 choose it whenever M % 4 != 0.
     evidence:
       - Reported on a B300, 2.3 times as slow at M = 129 and 7.9 at 8193 (https://github.com/vllm-project/vllm/pull/56982).
     advice: >
