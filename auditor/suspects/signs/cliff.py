@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +21,7 @@ CLIFF, DISAGREEMENT = 1.5, 1.2
 REMEDY = Remedy("Find what sends these launches to the slower path, such as a threshold or a tuner, and pin the other.")
 
 Sizes = tuple[float, float, float]
+_same_code = lru_cache(maxsize=4096)(Path.same_code)  # many groups share few paths
 
 
 def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
@@ -86,7 +88,7 @@ def _compare(groups: list[Group], log_sizes: np.ndarray) -> Iterator[Sign]:
 def _is_rival(slow: Group, fast: Group) -> bool:
     layouts = {slow.gemm.layout, fast.gemm.layout} - {None}
     own_formats = {slow.gemm.dtype, fast.gemm.dtype} - {None, *COMMON}
-    return len(layouts) < 2 and len(own_formats) < 2 and not slow.path.same_code(fast.path)
+    return len(layouts) < 2 and len(own_formats) < 2 and not _same_code(slow.path, fast.path)
 
 
 def _sign(slow: Group, instead: Path, speedup: float, identical: bool) -> Sign:
