@@ -28,7 +28,8 @@ class _Marks:
 
     def __init__(self) -> None:
         self._owner: threading.Thread | None = None
-        self._compiles = threading.local()
+        self._compiles = threading.local()  # `depth` counts the compiles that a thread is inside
+        self._has_ended = False
 
     def start(self, torch: Any) -> None:
         self._autograd = torch._C._autograd
@@ -60,12 +61,14 @@ class _Marks:
         def install_and_resume(*arguments: Any) -> Iterator[None]:
             depth = getattr(self._compiles, "depth", 0)
             self._compiles.depth = depth + 1
+            if "CUDAGRAPH" not in str(arguments[:1]):  # recording a graph runs real tensors, whose sizes are wanted
+                self._before_fake_tensors()
             try:
                 with install(*arguments):
                     yield
             finally:
                 self._compiles.depth = depth
-                if depth == 0 and self._is_marking() and not getattr(self._compiles, "has_other_tracer", False):
+                if depth == 0 and self._is_marking() and not self._has_ended:
                     self._mark_this_thread(True)
 
         if install:
@@ -75,7 +78,7 @@ class _Marks:
         if self._is_marking():
             self._mark_this_thread(False)
             if not getattr(self._compiles, "depth", 0):
-                self._compiles.has_other_tracer = True
+                self._has_ended = True
 
     def _is_marking(self) -> bool:
         return self._owner is not None and self._autograd._profiler_type().name == "NVTX"
