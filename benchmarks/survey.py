@@ -42,6 +42,5 @@ if __name__ == "__main__":
         survey(runs, Judgement())
         disagreements(groups)
         spent_s = time.process_time() - start_s
-        print(
-            f"{ranks} ranks, {weights} weights, {sizes} M: {spent_s:.2f} s, {spent_s / len(groups) * 1e6:.0f} us a group"
-        )
+        each_us = spent_s / len(groups) * 1e6
+        print(f"{ranks} ranks, {weights} weights, {sizes} M: {spent_s:.2f} s, {each_us:.0f} us a group")

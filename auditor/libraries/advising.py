@@ -1,6 +1,6 @@
 """What a library's `advice` module holds: `ADVICE` for suspects, and the kernels that are `OUTCLASSED`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -36,6 +36,8 @@ class Advice:
     suspects: tuple[str, ...]
     remedy: Remedy
     fits: Callable[[Group], bool] = lambda group: True
+    # The file of settings that the engine looks for, given the launch, its rank's groups and the framework.
+    table: Callable[[Group, Sequence[Group], str], str | None] = lambda group, others, framework: None
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,13 @@ def _modules(family: str) -> tuple[ModuleType, ...]:
     )
 
 
-def remedies(suspect: str, group: Group) -> Iterator[Remedy]:
-    """The most specific first."""
-    for module in _modules(group.path.family):
-        yield from (each.remedy for each in module.ADVICE if suspect in each.suspects and each.fits(group))
+def advise(suspect: str, group: Group, others: Sequence[Group], framework: str) -> str:
+    """The first advice of the group's library that fits; empty if it has none."""
+    for each in (advice for module in _modules(group.path.family) for advice in module.ADVICE):
+        if suspect in each.suspects and each.fits(group):
+            text, table = each.remedy.text(framework), each.table(group, others, framework)
+            return f"{text} The table's name is {table}." if table else text
+    return ""
 
 
 def outclassed(group: Group) -> Outclassed | None:

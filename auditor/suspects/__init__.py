@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from auditor.libraries.advising import remedies
+from auditor.libraries.advising import advise
 from auditor.model.group import Group
 from auditor.model.path import UNRECOGNISED
 from auditor.policy.findings import Finding, Flagged, ranked
@@ -48,7 +48,7 @@ class Survey:
 def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
     groups = [group for rank in ranks for group in rank.groups]
     rates = Rates(groups)
-    frameworks = {rank.rank: rank.framework for rank in ranks}
+    runs = {rank.rank: rank for rank in ranks}
     reported = {finding.expect for finding in judgement.findings}
     alike = defaultdict(list)
     for sign, flagged in _flag(groups, rates, judgement.explained):
@@ -57,7 +57,7 @@ def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
     suspects = []
     for members in alike.values():
         top, _ = max(members, key=lambda member: member[1].recoverable_ns or 0)
-        suspects.append(_suspect(top, [flagged for _, flagged in members], frameworks[top.group.rank]))
+        suspects.append(_suspect(top, [flagged for _, flagged in members], runs[top.group.rank]))
 
     gemm_ns, kernel_ns = sum(group.total_ns for group in groups), sum(rank.kernel_ns for rank in ranks)
     least_ns = max(MIN_GEMM_SHARE * gemm_ns, MIN_GPU_SHARE * kernel_ns)
@@ -83,9 +83,8 @@ def _flag(groups: Sequence[Group], rates: Rates, explained: Collection[Group]) -
     return found
 
 
-def _suspect(top: Sign, flagged: list[Flagged], framework: str) -> Suspect:
+def _suspect(top: Sign, flagged: list[Flagged], run: RankRun) -> Suspect:
     """Worded after its costliest group."""
-    texts = (remedy.text(framework) for remedy in (*remedies(top.rule, top.group), top.remedy))
     return Suspect(
         top.rule,
         "suspect",
@@ -94,7 +93,7 @@ def _suspect(top: Sign, flagged: list[Flagged], framework: str) -> Suspect:
         when=top.when or _own_sizes(top.group),
         expect=top.expect,
         reason=top.reason,
-        advice=next(filter(None, texts), ""),
+        advice=advise(top.rule, top.group, run.groups, run.framework) or top.remedy.text(run.framework),
         replay=top.replay,
     )
 

@@ -19,9 +19,6 @@ class Disagreement:
     lacked: set[Path] = field(default_factory=set)
     beside: Rank | None = None  # the fastest rank, if there is no majority
 
-    def __iter__(self):  # LEGACY
-        return iter((self.took, self.lacked))
-
 
 def rival_name(slow: Path, fast: Path) -> str:
     """Names the fast path. Where the two share a label, it adds the settings that differ."""

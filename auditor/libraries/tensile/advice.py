@@ -15,7 +15,7 @@ ADVICE = (
             "below-roofline",
         ),
         Remedy(
-            "The library's first choice is often not its best.",
+            "The library's first choice is often not its best; hipblaslt-bench --algo_method all times the others.",
             pytorch="PYTORCH_TUNABLEOP_ENABLED=1 times every solution for each shape, and keeps the fastest.",
         ),
     ),

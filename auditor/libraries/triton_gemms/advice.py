@@ -1,6 +1,9 @@
 """What to do about the Triton GEMMs where they are slow. Checked against vLLM 0.26 and SGLang 1.0."""
 
+from collections.abc import Sequence
+
 from auditor.libraries.advising import Advice, Outclassed, Remedy
+from auditor.libraries.triton_gemms.tables import Engine, table_name
 from auditor.model.group import Group
 
 _TUNABLE = ("small-expert-tiles", "padded-expert-tiles", "slow-site", "below-roofline", "few-workgroups")
@@ -12,6 +15,10 @@ def _is_block_fp8(group: Group) -> bool:
 
 def _is_fused_moe(group: Group) -> bool:
     return group.launch.name.startswith("fused_moe_kernel")
+
+
+def _table(group: Group, others: Sequence[Group], framework: str) -> str | None:
+    return table_name(group, others, Engine(framework)) if framework in (Engine.VLLM, Engine.SGLANG) else None
 
 
 # sglang#6890 and sglang#22300 report about 3, both in decode.
@@ -50,6 +57,7 @@ ADVICE = (
             sglang="write one with benchmark/kernels/fused_moe_triton, and name its folder in SGLANG_MOE_CONFIG_DIR.",
         ),
         _is_fused_moe,
+        _table,
     ),
     Advice(
         _TUNABLE,
@@ -58,5 +66,6 @@ ADVICE = (
             vllm="benchmarks/kernels/benchmark_w8a8_block_fp8.py writes one.",
         ),
         _is_block_fp8,
+        _table,
     ),
 )
