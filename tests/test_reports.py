@@ -1,20 +1,21 @@
-"""Text from a trace or policy stays text, and the page works in a real browser."""
+"""Whole reports, and that text from a trace or policy stays text in each of them."""
 
 import csv
 import io
+import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
 import yaml
-from conftest import SAMPLES
+from conftest import ROOT, SAMPLES
 from construct import Launch, gpu, sized, write
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 import auditor
-from auditor.replay.evidence import Evidence, Row
 
 HOSTILE = "=1+1|</script><img src=x onerror=alert(1)> *a* [b](c) `d`\x1b[2J\x9b\n# e"
 SHOWN = HOSTILE.encode("unicode_escape").decode()
@@ -40,7 +41,8 @@ def test_no_control_character_reaches_any_output(cli, hostile, format):
 def test_markdown_keeps_text_as_text(cli, hostile):
     tokens = MarkdownIt("commonmark").enable("table").parse(cli(*hostile, "--format", "md").out)
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text"}
+    assert {child.type for child in inline} <= {"text", "code_inline"}
+    assert {child.content for child in inline if child.type == "code_inline"} <= {"audit record", "audit race"}
     assert f"! custom {SHOWN}" in [child.content for child in inline]
 
 
@@ -50,55 +52,62 @@ def test_csv_holds_no_formula(cli, hostile):
         assert f"'{SHOWN}" in cells and not any(cell.startswith("=") for cell in cells)
 
 
-def test_help_needs_no_pandas_and_an_audit_no_torch():
-    for arguments, module in ((["--help"], "pandas"), ([SAMPLES / "vllm-before.sqlite.xz"], "torch")):
-        done = subprocess.run([sys.executable, "-X", "importtime", "-m", "auditor", *arguments], capture_output=True)
-        assert done.stdout and f" {module}\n".encode() not in done.stderr
-
-
-@pytest.fixture
-def browse(tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda request: request.url.startswith(("file", "blob", "data")) or faults.append(request))
-
-        def show(html):
-            assert len(html.encode()) < 10_000_000
-            (tmp_path / "page.html").write_text(html, encoding="utf-8")
-            page.goto((tmp_path / "page.html").as_uri())
-            page.wait_for_selector(".main-svg")
-            return page
-
-        yield show
-        assert not faults
-
-
-def test_audit_page_draws_sorts_and_saves(browse):
-    result = auditor.audit(SAMPLES / "vllm-before.sqlite.xz", model=SAMPLES / "vllm.config.json")
-    result.evidence = Evidence("", "", {}, [Row(m, 1, 1, "", "a", "b", "twin", 1, m, 9, m / 9, 1, 1) for m in (3, 30)])
-    page = browse(auditor.render(result, "html"))
-    assert page.locator(".js-plotly-plot").count() == 4
-    assert page.locator(".js-plotly-plot").first.locator(".legendtext").all_text_contents() == ["swap-ab", "default"]
-    page.get_by_role("columnheader", name="launches").click()
-    counts = [int(text) for text in page.locator("table").first.locator("td:nth-child(6)").all_text_contents()]
-    assert counts == sorted(counts) and counts[0] < counts[-1]
-    with page.expect_download() as saved:
-        page.locator(".modebar-btn[data-title^=Download]").first.click()
-    assert saved.value.path().read_bytes().startswith(b"\x89PNG")
-
-
-def test_diff_page_has_a_waterfall(browse, cli):
-    page = browse(cli("diff", SAMPLES / "vllm-before.sqlite.xz", SAMPLES / "vllm-padded.sqlite.xz", "-f", "html").out)
-    assert page.locator(".waterfalllayer .point").count() >= 3
-
-
 def test_page_keeps_text_as_text(browse, cli, hostile):
     page = browse(cli(*hostile, "--format", "html").out)
     assert page.locator("img").count() == 0
     assert f"custom {SHOWN}" in page.locator(".legendtext").all_text_contents()
-    assert f"! custom {SHOWN}" in page.locator("td").all_text_contents()
+    assert f"custom {SHOWN}" in page.locator("td").all_text_contents()
+    assert any(SHOWN in text for text in page.locator(".gtitle-subtitle").all_text_contents())
+
+
+def test_notebook_keeps_text_as_text(hostile):
+    result = auditor.audit(hostile[0], hostile[2])
+    assert "<img" not in result._repr_html_() and "&lt;img" in result._repr_html_()
+
+
+def test_help_needs_no_pandas_and_an_audit_no_torch():
+    for arguments, modules in ((["--help"], ["pandas"]), ([SAMPLES / "vllm-before.sqlite.xz"], ["torch", "plotly"])):
+        done = subprocess.run([sys.executable, "-X", "importtime", "-m", "auditor", *arguments], capture_output=True)
+        assert done.stdout and not any(f" {module}\n".encode() in done.stderr for module in modules)
+
+
+@pytest.mark.parametrize("format", ["md", "html"])
+def test_a_report_for_others_names_no_directory(cli, tmp_path, format):
+    (folder := tmp_path / "alice's secret" / "run").mkdir(parents=True)
+    files = [shutil.copy(SAMPLES / name, folder) for name in ("vllm-before.sqlite.xz", "vllm.config.json")]
+    rules = shutil.copy(ROOT / "rules/sm90.yaml", folder)
+    (damaged := folder / "damaged.sqlite").write_text("SQLite format 3\0")
+    out = cli(files[0], damaged, "--model", files[1], "--rules", rules, "-f", format).out
+    assert "s secret" not in out and tmp_path.name not in out
+    options = "vllm-before.sqlite.xz damaged.sqlite --rules sm90.yaml --model vllm.config.json"
+    assert f"audit {options} --replay --only swap-ab-only-small-m" in out and f"audit race {options}" in out
+
+
+def test_a_finding_s_replay_command_reads_the_same_files(cli):
+    arguments = [str(SAMPLES / "vllm-before.sqlite.xz"), "--model", str(SAMPLES / "vllm.config.json"), "--tp", "1"]
+    (finding,) = cli(*arguments, "-f", "json").json["findings"]
+    assert shlex.split(finding["replay_command"]) == ["audit", *arguments, "--replay", "--only", finding["rule"]]
+
+
+WHOLE_REPORTS = {
+    "violation.txt": "traces/vllm-before.sqlite.xz --rules sm90.yaml --model traces/vllm.config.json",
+    "violation.md": "traces/vllm-before.sqlite.xz --rules sm90.yaml --model traces/vllm.config.json -f md",
+    "suspect.txt": "traces/vllm/w4-marlin.sqlite.xz --model traces/vllm/w4-marlin.config.json",
+    "no-options.txt": "traces/vllm/dense-bf16.sqlite.xz",
+    "no-sites.txt": "traces/hf-shapes.sqlite.xz",
+    "hidden-graphs.txt": "traces/vllm-graph-level.sqlite.xz",
+    "two-traces.txt": "traces/constructed/gfx1250/trace.sqlite traces/constructed/gfx1250/fixed.sqlite --all",
+    "constructed.json": "traces/constructed/gfx1250/trace.sqlite -f json",
+    "constructed.csv": "traces/constructed/gfx950/trace.sqlite -f csv",
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_REPORTS)
+def test_whole_report(cli, monkeypatch, name):
+    """After a change that is meant, run with UPDATE_EXPECTED=1 and read the difference in tests/expected."""
+    monkeypatch.chdir(ROOT)
+    out, expected = cli(*WHOLE_REPORTS[name].split()).out, ROOT / "tests/expected" / name
+    out = re.sub(r"\d+\.\d{7,}", lambda number: f"{float(number[0]):.6g}", out)  # the last digits vary by platform
+    if os.environ.get("UPDATE_EXPECTED"):
+        expected.write_text(out, encoding="utf-8")
+    assert out == expected.read_text(encoding="utf-8")

@@ -102,7 +102,7 @@ def _undecided(tally: Tally) -> str:
     site = f" at {top.site.name}" if top.site else ""
     lacks = " and ".join(tally.lacks) or "tighter bounds"
     example = f"The costliest took {path_name(top.path)}{site}, with M {m}, N {n} and K {k}."
-    return f"{_state(tally, UNDECIDED)}: the trace lacks their {lacks}. {example}"
+    return f"{_state(tally, UNDECIDED)}, which lack {lacks}. {example}"
 
 
 def tuning_tables(audit: Audit, detail: Detail) -> Iterator[Block]:
@@ -114,6 +114,15 @@ def tuning_tables(audit: Audit, detail: Detail) -> Iterator[Block]:
     if problems:
         yield Heading("Faults in the tuning tables")
         yield from first_items(problems, limit)
+
+
+def _has_sizes(finding: Finding) -> bool:
+    """Whether a replay could pick a shape for some of its launches."""
+    shapes = (each.group.shape for each in finding.flagged)
+    return any(
+        shape.hull.m.bounded and shape.hull.k.bounded and (shape.hull.m.value or len(shape.boxes) == 1)
+        for shape in shapes
+    )
 
 
 def next_step(audit: Audit, detail: Detail) -> Iterator[Block]:
@@ -128,7 +137,8 @@ def next_step(audit: Audit, detail: Detail) -> Iterator[Block]:
             yield Paragraph("On this GPU, time every kernel that can serve the costliest shapes:")
             yield Code(audit.request.race_command())
         return
-    steps = [f"add `--replay --only {flagged[0].rule}` to time it"] if flagged else []
+    timeable = next(filter(_has_sizes, flagged), None)
+    steps = [f"add `--replay --only {timeable.rule}` to time it"] if timeable else []
     if can_race:
         steps.append("run `audit race` with these arguments to try every kernel")
     if steps:

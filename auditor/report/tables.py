@@ -3,18 +3,23 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from auditor.model.group import Group
+from auditor.model.group import Group, Rank
 from auditor.model.path import Path
 from auditor.report.blocks import MAX_ROWS, Block, Heading, Table, first_items
 from auditor.report.detail import Detail
 from auditor.report.folding import fold, size_cells
-from auditor.report.words import count, duration, figure, library_name, path_name, share, two_digits
+from auditor.report.text import MIN_COLUMN, WIDTH
+from auditor.report.verdict import NEARLY_ALL_SHARE
+from auditor.report.words import count, distinct_names, duration, figure, library_name, share, two_digits
 from auditor.results.audit import Audit
 from auditor.results.totals import Totals, by_phase
+from auditor.suspects.contrasts import Disagreement
 
 Cells = dict[str, str]  # by header
 SCREEN_SITES = 10  # a dense layer's four sites and the head, in two phases
 NAMED_PATHS = 3
+PATH_WIDTH = 32  # most paths' names fit
+_ESTIMATED = {"reach": "reach (share of this GPU's reachable speed)", "spare ms": "spare ms (headroom)"}
 _WORDS = ("site", "path", "library", "type")
 
 
@@ -37,14 +42,29 @@ def _figures(totals: Totals) -> Cells:
     }
 
 
-def _table(rows: Sequence[Cells], left_out: Collection[str], notes: Sequence[str]) -> Table:
+def _table(audit: Audit, rows: Sequence[Cells], left_out: Collection[str], notes: Sequence[str]) -> Table:
     """Without the columns that no row fills."""
     headers = [name for name in rows[0] if name not in left_out and any(row[name] for row in rows)]
-    estimated = {"reach": "reach (share of this GPU's reachable speed)", "spare ms": "spare ms (headroom)"}
-    named = [text for name, text in estimated.items() if name in headers]
-    legend = [f"Estimated: {' and '.join(named)}."] if named else []
+    legend = list(notes)
+    if "TFLOP/s" in headers and audit.coverage.known_shape_ns < NEARLY_ALL_SHARE * audit.coverage.gemm_ns:
+        legend.append("Rates leave out launches of unknown shape.")
+    if estimated := [text for name, text in _ESTIMATED.items() if name in headers]:
+        legend.append(f"Estimated: {' and '.join(estimated)}.")
     alignment = "".join("l" if name in _WORDS else "r" for name in headers)
-    return Table(headers, [[row[name] for name in headers] for row in rows], alignment, " ".join([*notes, *legend]))
+    return Table(headers, [[row[name] for name in headers] for row in rows], alignment, " ".join(legend))
+
+
+def _too_wide(rows: Sequence[Cells]) -> list[str]:
+    """The columns by shape that a terminal has no room for, though the path's name may take two lines."""
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0] if any(r[name] for r in rows)}
+    widths["path"] = min(widths["path"], PATH_WIDTH)
+    left_out = ["site", "spare ms"]
+    for name in ("launches", "type", "K", "N"):
+        if sum(width + 2 for column, width in widths.items() if column not in left_out) - 2 > WIDTH:
+            left_out.append(name)
+        if name == "type":
+            widths["path"] = min(widths["path"], MIN_COLUMN)
+    return left_out
 
 
 def _is_flagged(audit: Audit, group: Group) -> bool:
@@ -77,7 +97,7 @@ def sites(audit: Audit, detail: Detail) -> Iterator[Block]:
         )
     left_out = () if detail.explains else ("N", "K", "launches")
     yield _title(audit, "site and phase")
-    yield _table(rows, left_out, _rest([times_ns[index] for index in by_time[limit:]], "row", detail))
+    yield _table(audit, rows, left_out, _rest([times_ns[index] for index in by_time[limit:]], "row", detail))
 
 
 def _site_row(audit: Audit, name: str, groups: Sequence[Group]) -> Cells:
@@ -93,21 +113,18 @@ def _site_row(audit: Audit, name: str, groups: Sequence[Group]) -> Cells:
 def shapes(audit: Audit, detail: Detail) -> Iterator[Block]:
     folded = fold(audit.all_groups, lambda group: group, lambda group: (group.path, _is_flagged(audit, group)))
     timed = sorted(((sum(group.total_ns for group in row), row) for row in folded), key=lambda pair: -pair[0])
-    rows = [_shape_row(audit, groups) for _, groups in timed[: detail.rows]]
+    shown = [groups for _, groups in timed[: detail.rows]]
+    names = distinct_names(groups[0].path for groups in shown)
+    rows = [_shape_row(audit, names[groups[0].path], groups) for groups in shown]
     if not rows:
         return
-    left_out: tuple[str, ...] = ()
-    if not detail.explains:
-        left_out = (
-            ("site", "type", "launches", "spare ms") if any(row["TFLOP/s"] for row in rows) else ("site", "spare ms")
-        )
+    left_out = () if detail.explains else _too_wide(rows)
     yield _title(audit, "shape and path")
-    yield _table(rows, left_out, _rest([time_ns for time_ns, _ in timed[detail.rows :]], "row", detail))
+    yield _table(audit, rows, left_out, _rest([time_ns for time_ns, _ in timed[detail.rows :]], "row", detail))
 
 
-def _shape_row(audit: Audit, groups: Sequence[Group]) -> Cells:
+def _shape_row(audit: Audit, name: str, groups: Sequence[Group]) -> Cells:
     first = groups[0]
-    name = path_name(first.path)
     if _is_flagged(audit, first):
         name = f"! {name}"
     if (first.gemm.batch or 1) > 1 and len({group.gemm.batch for group in groups}) == 1:
@@ -142,14 +159,16 @@ def ranks(audit: Audit, detail: Detail) -> Iterator[Block]:
     ]
     rest = _rest([time_ns[run.rank] for run in runs[detail.items :]], "rank", detail)
     yield Table(["rank", "GEMMs", "flagged", "observed ms"], cells, "lrrr", " ".join(rest))
-    differences = [
-        f"{rank} took {_names(each.took)} where {each.beside or 'most ranks'} took {_names(each.lacked)}."
-        for rank, each in odd.items()
-    ]
-    yield from first_items(differences, detail.items)
+    yield from first_items([_difference(rank, each) for rank, each in odd.items()], detail.items)
 
 
-def _names(paths: Collection[Path]) -> str:
-    names = sorted({path_name(path) for path in paths})
-    more = f" and {len(names) - NAMED_PATHS} more" if len(names) > NAMED_PATHS else ""
-    return ", ".join(names[:NAMED_PATHS]) + more or "no such path"
+def _difference(rank: Rank, disagreement: Disagreement) -> str:
+    names = distinct_names([*disagreement.took, *disagreement.lacked])
+
+    def listed(paths: Collection[Path]) -> str:
+        own = sorted({names[path] for path in paths})
+        more = f" and {len(own) - NAMED_PATHS} more" if len(own) > NAMED_PATHS else ""
+        return ", ".join(own[:NAMED_PATHS]) + more or "no such path"
+
+    others = disagreement.beside or "most ranks"
+    return f"{rank} took {listed(disagreement.took)} where {others} took {listed(disagreement.lacked)}."

@@ -1,7 +1,13 @@
 """Numbers and names as a reader wants them."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
+from auditor.libraries import path_name as path_name
 from auditor.model.bounds import Bounds
 from auditor.model.path import UNRECOGNISED, Path
+
+MAX_SETTINGS = 2  # after a path's name
 
 
 def count(number: int, noun: str) -> str:
@@ -49,8 +55,16 @@ def library_name(family: str) -> str:
     return "?" if family == UNRECOGNISED else family.split("-")[0]
 
 
-def path_name(path: Path) -> str:
-    """Short, yet enough to tell one library's path from another's."""
-    library = path.family.removeprefix("cublas-").removeprefix("ggml-").split("-")[0]
-    named = path.family.startswith("cutlass-blockwise") or path.label.startswith(library) or library == "tensile"
-    return path.label if named else f"{'?' if path.family == UNRECOGNISED else library} {path.label}"
+def distinct_names(paths: Iterable[Path]) -> dict[Path, str]:
+    """Each path's name, with the settings that tell it from any other path of that name."""
+    by_name = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        by_name[path_name(path)].append(path)
+    names = {}
+    for name, alike in by_name.items():
+        settings = [path.known() for path in alike]
+        keys = dict.fromkeys(key for each in settings for key in each)
+        differing = [key for key in keys if len({each[key] for each in settings if key in each}) > 1][:MAX_SETTINGS]
+        for path, own in zip(alike, settings, strict=True):
+            names[path] = " ".join([name, *(f"{key}={own[key]}" for key in differing if key in own)])
+    return names

@@ -82,7 +82,7 @@ def about_coverage(seen: Coverage) -> Iterator[Doubt]:
     no_path_ns = seen.gemm_ns - seen.known_path_ns + seen.unknown_kernel_ns
     no_m_ns = seen.gemm_ns - seen.known_m_ns
     percent = int(100 * checked_share(seen))
-    detail = f"A path and M are known, and were checked, for {percent}% of GEMM time; a pass needs {ENOUGH_SHARE:.0%}."
+    detail = f"A pass needs a known path and M for {ENOUGH_SHARE:.0%} of GEMM time; this has {percent}%."
     if no_path_ns >= no_m_ns:
         yield Doubt("costly kernels are unknown", "name them in a policy's `kernels`", [detail])
     else:
