@@ -101,6 +101,8 @@ def _undecided(tally: Tally) -> str:
     m, n, k = size_cells([top.shape])
     site = f" at {top.site.name}" if top.site else ""
     lacks = " and ".join(tally.lacks) or "tighter bounds"
+    if "arch" in tally.lacks:
+        return f"{_state(tally, UNDECIDED)}, since the trace does not name their GPU; pass --arch."
     example = f"The costliest took {path_name(top.path)}{site}, with M {m}, N {n} and K {k}."
     return f"{_state(tally, UNDECIDED)}, which lack {lacks}. {example}"
 

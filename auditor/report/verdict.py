@@ -9,8 +9,9 @@ from auditor.results import doubts
 from auditor.results.audit import PASSED, VIOLATED, Audit
 from auditor.results.coverage import by_function, unrecognised_kernels
 
-WORTH_NAMING_SHARE = 0.02  # of GEMM time; less headroom than this is within the error of the reachable rates
+WORTH_NAMING_SHARE = 0.05  # of GEMM time; less headroom than this is within the error of the reachable rates
 NEARLY_ALL_SHARE, MOST_SHARE = 0.9, 0.75  # below these, the lead says what its figure leaves out
+MINOR_SHARE = 0.1  # of GPU time; where GEMMs take less, the reader wants to know what takes the rest
 NAMED_KERNELS = 3
 
 
@@ -56,7 +57,8 @@ def _headroom(audit: Audit) -> str:
     if top.site:
         text += f", the most at {top.site} in {top.phase}" if top.phase else f", the most at {top.site}"
     if not headroom.explained_ns:
-        text += ". No cause is known: it is the gap to this GPU's reachable rates"
+        text += ". That is the gap to this GPU's reachable rates"
+        text += "" if audit.judgement.findings else ", with no known cause"
     elif headroom.explained_ns < MOST_SHARE * headroom.recoverable_ns:
         text += f". The causes below account for {rough(headroom.explained_ns)}"
     return f"{text}. The estimate covers {covered} of GEMM time." if partial else f"{text}."
@@ -96,8 +98,8 @@ def _unseen(audit: Audit, detail: Detail) -> Iterator[str]:
         "Not understood, so a GEMM may be among them": audit.unknown_kernels,
         "Looks like a GEMM but is not understood": unrecognised_kernels(audit.all_groups),
     }
-    if not seen.gemm_launches and not audit.unknown_kernels:
-        kernels["The costliest kernels"] = by_function([other for rank in audit.ranks for other in rank.others])
+    if seen.gemm_ns < MINOR_SHARE * seen.kernel_ns and not audit.unknown_kernels:
+        kernels["Most time is in other kernels"] = by_function([other for rank in audit.ranks for other in rank.others])
     limit = detail.items if detail.explains else NAMED_KERNELS
     for label, totals in kernels.items():
         if totals:
@@ -107,7 +109,7 @@ def _unseen(audit: Audit, detail: Detail) -> Iterator[str]:
         yield f"Evidence on shapes conflicts for {share(seen.conflict_ns, seen.gemm_ns)} of GEMM time; it is not used."
     if seen.known_shape_ns < doubts.ENOUGH_SHARE * seen.gemm_ns and not audit.request.has_weights:
         if any(each.site for each in audit.by_site):
-            yield "For whole shapes and their rates, pass --model config.json."
+            yield "For whole shapes and their rates, pass --model or capture with `audit record`."
         else:
             yield "For whole shapes and their rates, capture with `audit record`."
 

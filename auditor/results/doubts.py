@@ -81,7 +81,7 @@ def about_coverage(seen: Coverage) -> Iterator[Doubt]:
         return
     no_path_ns = seen.gemm_ns - seen.known_path_ns + seen.unknown_kernel_ns
     no_m_ns = seen.gemm_ns - seen.known_m_ns
-    percent = int(100 * checked_share(seen))
+    percent = min(round(100 * checked_share(seen)), round(100 * ENOUGH_SHARE) - 1)
     detail = f"A pass needs a known path and M for {ENOUGH_SHARE:.0%} of GEMM time; this has {percent}%."
     if no_path_ns >= no_m_ns:
         yield Doubt("costly kernels are unknown", "name them in a policy's `kernels`", [detail])
