@@ -13,7 +13,7 @@ from auditor.model.weight import Weight
 from auditor.policy import loading
 from auditor.policy.loading import Policy
 from auditor.readers.copies import find_copies
-from auditor.readers.folders import find_traces, run_name
+from auditor.readers.folders import find_traces, run_of
 from auditor.shapes.logs import read_log
 from auditor.shapes.models import hypotheses
 from auditor.shapes.reduced import Run
@@ -121,7 +121,7 @@ def read_runs(
         raise InputError(printable(f"{path}: {reason}{more}"))
     copies = find_copies({path: each.identity for path, each in reduced.items()})
     for copy, kept in copies.items():
-        if run_name(copy) != run_name(kept):
+        if run_of(copy) != run_of(kept):
             reduced[kept].run.notes.append(f"{names[copy]} is the same run as {names[kept]}, and is counted once.")
     runs = [each.run for path, each in reduced.items() if path not in copies]
     if found.passed_over:

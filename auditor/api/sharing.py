@@ -1,5 +1,6 @@
 """Copies that are safe to share, and outputs that are safe to write."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,16 +8,24 @@ from auditor.api.reading import File, Files, as_paths
 from auditor.capture.scrub import write_trace
 from auditor.errors import InputError
 from auditor.readers import read_trace
+from auditor.readers.files import head
 from auditor.readers.folders import find_traces
 from auditor.readers.kinds import may_hold_a_trace
 from auditor.saving import check_output, is_replaced
 
+# How a tuning table and a model's config begin. No report begins so.
+_TABLE_OR_CONFIG = re.compile(rb'\s*\{[^\[]{0,400}"(BLOCK_SIZE_M|architectures|hidden_size|model_type)"\s*:')
+
 
 def protect(output: Path, inputs: Iterable[Path]) -> None:
-    """Raise InputError if `output` is an input, or a trace that a glob such as `-o *.sqlite` put in its place."""
+    """Raise InputError if `output` is an input, or a file that a glob such as `-o *.sqlite` put in its place."""
     check_output(output, inputs)
-    if is_replaced(output) and may_hold_a_trace(output):
+    if not is_replaced(output):
+        return
+    if may_hold_a_trace(output):
         raise InputError(f"{output}: holds a trace or binary data; write elsewhere, or remove it first")
+    if _TABLE_OR_CONFIG.match(head(output, 1024)):
+        raise InputError(f"{output}: holds a tuning table or a model's config; write elsewhere, or remove it first")
 
 
 def scrub(trace: File, copy: File, captures: Files | None = None) -> None:

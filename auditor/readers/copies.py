@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from auditor.readers.folders import run_name
+from auditor.readers.folders import run_of
 from auditor.readers.trace import Trace
 
 
@@ -41,9 +41,9 @@ def find_copies(identities: Mapping[Path, Identity]) -> dict[Path, Path]:
     copies = {}
     for paths in by_timing.values():
         best = min(paths, key=lambda path: identities[path].form)
-        first_named: dict[Path, Path] = {}
+        first_named: dict[tuple[Path, str], Path] = {}
         for path in paths:
-            kept = first_named.setdefault(run_name(path), path) if identities[path] == identities[best] else best
+            kept = first_named.setdefault(run_of(path), path) if identities[path] == identities[best] else best
             if kept != path:
                 copies[path] = kept
     return copies

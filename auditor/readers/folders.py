@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,12 @@ from auditor.readers.kinds import ByProduct, Kind, NotATrace, Unrecognised, kind
 _TRACE_SUFFIXES = r"sqlite3?|db|rpd|csv|json|nsys-rep|qdrep"
 # A file that is named so, and cannot be read, is a missing rank. That includes archives and unfinished downloads.
 _TRACE_NAME = re.compile(rf"\.(({_TRACE_SUFFIXES})(\.(part|partial|tmp|br|lzma|z|enc|gpg))?|tar|tgz|zip|7z|rar)$")
-_ROCPROF_DOMAIN = re.compile(r"(^|_)(kernel_trace|counter_collection|results)$")
+# What profilers add to a run's name, in each of the files that they write for it.
+_AFTER_RUN_NAME = re.compile(
+    r"((^|_)(kernel_trace|kernel_stats|counter_collection|hip_(api|runtime)_trace|results|cuda_gpu_trace))?"
+    rf"(\.stats)?(\.({_TRACE_SUFFIXES}|qdstrm|pftrace))?$"
+)
+_NEVER_A_TRACE = re.compile(r"^\.|(\.md|\.html|\.sysinfo\.txt|agent_info\.csv|_api_(trace|stats)\.csv|config\.json)$")
 MTIME_SLACK_S = 2  # FAT's clock is this coarse, and a checkout writes its files in any order
 
 
@@ -42,10 +48,9 @@ def find_traces(inputs: Iterable[Path]) -> Found:
     return found
 
 
-def run_name(path: Path) -> Path:
-    """What the files of one run have in common: `7_kernel_trace.csv.gz` and `7_results.db` give `7`."""
-    stem = re.sub(rf"\.({_TRACE_SUFFIXES})$", "", files.plain_name(path))
-    return path.parent / (_ROCPROF_DOMAIN.sub("", stem) or ".")
+def run_of(path: Path) -> tuple[Path, str]:
+    """What the files of one run have in common: `7_kernel_trace.csv.gz` and `7_results.db` give their folder and 7."""
+    return path.parent, _AFTER_RUN_NAME.sub("", files.plain_name(path))
 
 
 def _folders(top: Path, found: Found) -> Iterator[list[Path]]:
@@ -84,15 +89,15 @@ def _sort_out(paths: list[Path], found: Found) -> None:
             found.unreadable[path] = str(error)
         except OSError as error:
             found.unreadable[path] = error.strerror or str(error)
-    found.traces += _newer_of_report_and_export(kinds)
-    runs = {run_name(path) for path in kinds}
+    _choose_among_exports(kinds, found)
+    found.traces += kinds
+    by_run = {run_of(path): path for path in kinds}
     for path, refusal in others.items():
-        name = files.plain_name(path)
-        if any(path.parent / name[: cut.start()] in runs for cut in re.finditer(r"^|[._]", name)):
-            continue  # such as 7_kernel_stats.csv beside 7_kernel_trace.csv
+        trace = by_run.get(run_of(path))
         if isinstance(refusal, ByProduct):
-            found.unreadable[path] = str(refusal)
-        elif not path.name.startswith("."):
+            if not trace or (path.suffix == ".qdstrm" and _is_newer(path, trace)):
+                found.unreadable[path] = str(refusal)
+        elif not trace and not _NEVER_A_TRACE.search(files.plain_name(path)):
             found.passed_over.append(path)
 
 
@@ -100,12 +105,21 @@ def _is_named_as_a_trace(path: Path) -> bool:
     return any(_TRACE_NAME.search(name) for name in (path.name.lower(), files.plain_name(path)))
 
 
-def _newer_of_report_and_export(kinds: dict[Path, Kind]) -> list[Path]:
-    """An nsys report and its export are one run. The export needs no nsys, so it is read unless it is stale."""
-    reports = {run_name(path): path for path, kind in kinds.items() if kind is Kind.NSYS_REPORT}
-    superseded = set()
-    for path, kind in kinds.items():
-        if kind is Kind.DATABASE and (report := reports.get(run_name(path))):
-            is_stale = report.stat().st_mtime > path.stat().st_mtime + MTIME_SLACK_S
-            superseded.add(path if is_stale else report)
-    return [path for path in kinds if path not in superseded]
+def _choose_among_exports(kinds: dict[Path, Kind], found: Found) -> None:
+    """An nsys report and its exports are one run. An export needs no nsys, so it is read unless it is stale."""
+    reports = {run_of(path): path for path, kind in kinds.items() if kind is Kind.NSYS_REPORT}
+    exports = [path for path, kind in kinds.items() if kind in (Kind.DATABASE, Kind.NSYS_CSV) and run_of(path) in reports]
+    stale = {path for path in exports if _is_newer(reports[run_of(path)], path)}
+    exported = {run_of(path) for path in exports if path not in stale}
+    for export in sorted(stale):
+        del kinds[export]
+        report = reports[run_of(export)]
+        if run_of(export) not in exported and not shutil.which("nsys"):
+            kinds.pop(report, None)
+            found.unreadable[export] = f"older than {report.name}; export that again, or name this file to audit it"
+    for run in exported:
+        del kinds[reports[run]]
+
+
+def _is_newer(one: Path, other: Path) -> bool:
+    return one.stat().st_mtime > other.stat().st_mtime + MTIME_SLACK_S
