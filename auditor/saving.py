@@ -9,6 +9,7 @@ from pathlib import Path
 
 from auditor.errors import InputError
 
+MAX_LINKS = 40  # in a row, as in Linux
 _REPORT_SUFFIXES = (".md", ".html", ".txt")  # no reader looks for these in a folder
 
 
@@ -58,9 +59,13 @@ def _send(draft: Path, stream: Path | int) -> None:
 
 def _descriptor(output: Path) -> int | None:
     """The open file that a name such as /dev/stdout stands for. Opening it anew would erase what it holds."""
-    if os.path.realpath(output.parent) == os.path.realpath("/dev/fd") and output.name.isdecimal():
-        return int(output.name)
-    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(os.path.abspath(output))
+    for _ in range(MAX_LINKS):
+        if os.path.realpath(output.parent) == os.path.realpath("/dev/fd") and output.name.isdecimal():
+            return int(output.name)
+        if not os.path.islink(output):
+            break
+        output = output.parent / output.readlink()
+    return None
 
 
 def _is_same(one: Path, other: Path) -> bool:

@@ -55,6 +55,9 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
         sys.unraisablehook = _report_unraisable
+        if arguments[:1] != ["record"]:  # whose program must get the user's environment
+            # No audit multiplies matrices. NumPy's BLAS reserves memory for each core, and exits 1 without it.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     first, app = "".join(arguments[:1]), _app()
     if first in (*_COMMANDS, "rules"):
         for name, command in _COMMANDS.items():
