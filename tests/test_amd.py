@@ -23,7 +23,7 @@ def test_real_trace_passes_and_its_rewrite_to_128_rows_is_flagged(tmp_path):
 @needs_shared
 def test_a_trace_that_names_no_gpu_asks_for_one():
     result = auditor.audit(PREFILL, "rdna3.5.yaml")
-    assert result.exit_status == 3 and "pass --arch" in result.notes[0]
+    assert result.exit_status == 3 and result.missing[0].cure == "pass --arch"
 
 
 def test_the_rule_does_not_apply_to_the_h100():

@@ -35,7 +35,7 @@ _RECURRENT = _terms(
 )
 _ROUTER = _terms(
     "moealign moesort moesorting topkgating topksoftmax topksigmoid groupedtopk topkforward moetopk topkmoe gatetopk"
-    " fusedgate sumgate routing router route bitmatrix epscatter experttokens expertnum expertoffsets expertmaps"
+    " moefused sumgate routing router route bitmatrix epscatter experttokens expertnum expertoffsets expertmaps"
     " moepermute moesoftmax expandinput shufflerows blocksize expertprefix"
 )
 _SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
@@ -51,22 +51,23 @@ _QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp")
 _MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn fc lora proj gateup fusedmoe fmoe")
 _NO_GEMM = _terms(
     # Libraries and runtimes
-    "native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn clover"
+    " native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn clover"
     # Arithmetic on each element
     " elementwise pointwise unary binary bcast add addition sub subtract mul multiply div divide scale scalar clamp"
     " axpy saxpy silu gelu relu sigmoid tanh softcap softplus exp log sqrt activation act dropout hadamard round"
     # Moving data
-    " copy cpy memcpy memset fill zero zeros init initialize cat concat pad transpose permute unpermute shuffle swizzle"
-    " interleave gather scatter index indices rows embedding embed cast convert dequant dequantize pack unpack repack"
-    " reshape split merge swap store write set get nchw nhwc ptrs col reorder reconstruct downcast conv tensorop upscale pool repeat roll arange diag"
+    " copy cpy memcpy memset fill zero zeros init initialize cat concat pad transpose permute unpermute shuffle"
+    " swizzle interleave gather scatter index indices rows embedding embed cast convert dequant dequantize pack unpack"
+    " repack reshape split merge swap store write set get nchw nhwc ptrs col reorder reconstruct downcast conv"
+    " tensorop upscale pool repeat roll arange diag"
     # Reductions and sampling
     " reduce reduction sum mean max min amax argmax argmin cumsum scan sort argsort count bincount softmax logsumexp"
     " topk topp top sample sampled sampling sampler gumbel logits logit logprob logprobs penalty penalties temperature"
     " rejection verify bitmask loss entropy groupnorm batchnorm bn adam adamw finalize combine"
     # An engine's bookkeeping
-    " prepare update metadata mapping mappings position positions pos slot slots tables table tokens token lens offsets"
-    " cache eagle draft tree mask flags barrier sync wait delay sleep spin starts strides problemsizes"
-    " indptr alloc advance accept badwords nans resample sorts ids absmax acc tri sgd"
+    " prepare update metadata mapping mappings position positions pos slot slots tables table tokens token lens"
+    " offsets cache eagle draft tree mask flags barrier sync wait delay sleep spin starts strides problemsizes indptr"
+    " alloc advance accept badwords nans resample sorts ids absmax acc tri sgd"
 )
 # Their first template argument that is no number or target says what they run.
 _LAUNCHERS = ("device_kernel", "::Kernel", "::Kernel2", "::kentry")
@@ -106,14 +107,17 @@ def lookalike(name: str) -> Role | None:
     return None if terms.isdisjoint(_ATTENTION) else Role.ATTENTION
 
 
-@lru_cache(CACHED_NAMES)
 def other(name: str) -> Kernel:
     """OTHER only for a kernel that is known to be no GEMM, and UNKNOWN where nothing is known."""
     if name.startswith(_INDUCTOR_POINTWISE + _INDUCTOR_REDUCTIONS):
         return _ROLES[_inductor_role(name)]
     if "FillFunctor" in name or "direct_copy_kernel" in name or "constant_pad" in name:
         return _ROLES[Role.FILL]
-    head = _head(name)
+    return _by_words(_head(name))
+
+
+@lru_cache(CACHED_NAMES)
+def _by_words(head: str) -> Kernel:
     role = _role(head)
     if role == Role.COMMUNICATION:
         return Kernel(role, moves_rows="::ep::" in head or not _terms_of(head).isdisjoint(_MOVES_ROWS))

@@ -13,12 +13,12 @@ CACHED_NAMES = 4096  # a real trace has a few hundred
 NUMBER = r"(\d{1,9})"
 TILE = rf"{NUMBER}x{NUMBER}x{NUMBER}"
 _DTYPES = (
-    ("fp4", r"e2m1|fp4|f4"),
+    ("fp4", r"float4_e|e2m1|fp4|f4"),
     ("fp8", r"e4m3|e5m2|float8|fp8|f8|a8w8|_bitint\(8\)"),
     ("bf16", r"bfloat16|bf16|ushort|unsignedshort"),
     ("fp16", r"half|float16|fp16|f16"),
     ("tf32", r"tfloat32|tf32"),
-    ("int4", r"subbyte<4|int4|i4_t"),
+    ("int4", r"subbyte<4|int4(?!const|\*)|i4_t"),
     ("int8", r"signedchar|subbyte<8|int8|i8(?!\d)|s8(?!\d)"),
     ("fp64", r"double|f64"),
     ("fp32", r"float(?!_u?e)|fp32|f32"),

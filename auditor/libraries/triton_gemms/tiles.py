@@ -9,6 +9,7 @@ from auditor.libraries.triton_gemms.settings import Settings
 from auditor.model.bounds import cdiv
 from auditor.model.gemm import Gemm
 from auditor.model.gpu import Gpu
+from auditor.model.numbers import INT8
 from auditor.model.path import Path
 from auditor.model.signature import Signature
 
@@ -18,6 +19,7 @@ _EXPERTS = (FUSED_MOE, "fused_moe_kernel_gptq_awq")
 _BLOCKWISE = ("_w8a8_triton_block_scaled_mm", "_w8a8_block_fp8_matmul")
 _DENSE = (*_BLOCKWISE, *(f"_w8a8_block_fp8_matmul_{variant}" for variant in ("unrolledx4", "hopper", "gfx1250")))
 _KNOWN_MEMORY = (FUSED_MOE, *_BLOCKWISE)
+VALUE_BYTES = (1, 2)  # FP8, and BF16 or FP16
 TALLEST_TILE, LEAST_TOKENS_FOR_TALLEST = 256, 129  # no shipped table has such a tile up to 128 tokens
 
 Tile = tuple[int, int]
@@ -50,31 +52,16 @@ def fits(path: Path, gemm: Gemm, launch: Signature, gpu: Gpu) -> bool:
         return _ogs_fits(path, gemm, launch)
     if launch.name not in _EXPERTS + _DENSE:
         return True
-    # A config may misstate the type, as when the engine quantises on loading, so both sizes are allowed here.
-    covers = _grid_test(gemm, launch)
-    return any(covers(tile) for tile in _builds(_checked_shared_bytes(launch), settings.ANY, (1, 2), gpu.arch))
+    # A config misstates the type when the engine quantises on loading, so both sizes are allowed here.
+    return bool(_candidates(gemm, launch, gpu, VALUE_BYTES))
 
 
 def settle(path: Path, gemm: Gemm, launch: Signature, gpu: Gpu) -> Path:
     """The path with each setting on which all the builds that could have made this launch agree."""
-    sizes = gemm.shape.exact
-    if not sizes or not launch.workgroups or launch.name not in _EXPERTS + _DENSE:
+    if not gemm.shape.exact or not launch.workgroups or launch.name not in _EXPERTS + _DENSE:
         return path
-    shared_bytes, w, x = _checked_shared_bytes(launch), gemm.w.type, gemm.x.type
-    if w and (w.bits < 8 or w.name == "int8" or (x and x.bits != w.bits)):  # may be widened on its way to the units
-        shared_bytes = None
-    if shared_bytes is None or gpu.arch.startswith("gfx"):
-        builds = _builds(None, settings.ANY, (), "")
-    else:
-        space = settings.EXPERTS if gemm.grouped else settings.DENSE
-        builds = _builds(shared_bytes, space, (int(w.size_bytes),) if w else (1, 2), gpu.arch)
-    covers, tokens = _grid_test(gemm, launch), sizes[0] // (gemm.top_k or 1)
-    candidates = [
-        each
-        for tile, group in builds.items()
-        if (tile[0] < TALLEST_TILE or tokens >= LEAST_TOKENS_FOR_TALLEST or not gemm.grouped) and covers(tile)
-        for each in group
-    ]
+    value_bytes = (int(gemm.w.type.size_bytes),) if gemm.w.type else VALUE_BYTES
+    candidates = [each for of_tile in _candidates(gemm, launch, gpu, value_bytes) for each in of_tile]
     if not candidates:
         return path
     tile_m, tile_n, tile_k, stages = (_agreed(values) for values in zip(*candidates, strict=True))
@@ -85,8 +72,18 @@ def _agreed(values: tuple[int, ...]) -> int | None:
     return values[0] if min(values) == max(values) else None
 
 
-def _checked_shared_bytes(launch: Signature) -> int | None:
-    return launch.shared_bytes or None if launch.name in _KNOWN_MEMORY else None
+def _candidates(gemm: Gemm, launch: Signature, gpu: Gpu, value_bytes: tuple[int, ...]) -> list[list[Settings]]:
+    """For each tile that gives this grid, the settings that take this much shared memory."""
+    w, x = gemm.w.type, gemm.x.type
+    # Weights that are widened on their way to the matrix units take memory in ways that were not checked.
+    is_widened = w is not None and (w.bits not in (8, 16) or w == INT8 or (x is not None and x.bits != w.bits))
+    is_checked = launch.name in _KNOWN_MEMORY and not gpu.arch.startswith("gfx") and not is_widened
+    space = settings.EXPERTS if launch.name in _EXPERTS else settings.DENSE
+    builds = _builds(launch.shared_bytes if is_checked else None, space, value_bytes, gpu.arch)
+    covers = _grid_test(gemm, launch)
+    tokens = gemm.shape.hull.m.low // (gemm.top_k or 1)
+    may_be_tallest = tokens >= LEAST_TOKENS_FOR_TALLEST or launch.name in _DENSE
+    return [each for tile, each in builds.items() if (tile[0] < TALLEST_TILE or may_be_tallest) and covers(tile)]
 
 
 @lru_cache(4096)
@@ -95,7 +92,7 @@ def _builds(
 ) -> dict[Tile, list[Settings]]:
     """The settings that the shared memory allows, by tile. All are allowed if it is unknown, or fits none."""
     allowed: set[Settings] = set()
-    if shared_bytes and not arch.startswith("gfx"):
+    if shared_bytes:
         allowed = allowed.union(*(settings.taking(shared_bytes, space, size, arch) for size in value_bytes))
     by_tile: dict[Tile, list[Settings]] = {}
     for each in allowed or settings.ANY:

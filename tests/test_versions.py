@@ -1,0 +1,52 @@
+"""Constructed traces in which a library kept a name and changed its meaning, or chose on purpose what a rule flags."""
+
+import pytest
+from conftest import FAULTS
+from construct import Launch, gpu, write
+
+import auditor
+from auditor.libraries.names import normalise
+from auditor.readers import read_trace
+
+# Each trace's GEMMs, and the sizes that it shows exactly. The others must be within their bounds.
+SHAPES = {
+    "ggml-mmq-axes": ("mn", [(512, 12288, 4096), (128, 4096, 12288)]),
+    "deepgemm-vllm-0.23": ("nk", [(1000, 7168, 4096)]),
+    "flashinfer-swap-ab": ("nk", [(8, 7168, 4096)]),
+}
+
+
+def trace(name):
+    return FAULTS / f"versions/{name}.sqlite.xz"
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shapes(name):
+    exact, truths = SHAPES[name]
+    groups = auditor.audit(trace(name)).groups.fillna({f"{axis}_min": 1 for axis in "mnk"})
+    groups = groups.sort_values("m_min", ascending=False).to_dict("records")
+    for group, truth in zip(groups, truths, strict=True):
+        for axis, size in zip("mnk", truth, strict=True):
+            low, high = group[f"{axis}_min"], group[f"{axis}_max"]
+            assert low == size == high if axis in exact else low <= size <= (high or size), (axis, group)
+
+
+def test_vllm_0_8_names_its_cluster_and_not_its_tile():
+    result = auditor.audit(trace("vllm-0.8.5"))
+    assert set(result.groups["path"]) == {"default"} and result.suspects.empty
+
+
+@pytest.mark.parametrize(
+    ("name", "policy"),
+    [("sglang-sm120", "sm120.yaml"), ("ggml-rdna35-stock", "rdna3.5.yaml"), ("gfx1250-preshuffle", "gfx1250.yaml")],
+)
+def test_a_librarys_tuned_choice_is_no_error(name, policy):
+    result = auditor.audit(trace(name), policy)
+    assert result.findings.empty and result.exit_status != 1 and len(result.groups)
+
+
+@pytest.mark.parametrize(("token_tiles", "rules"), [(8, []), (257, ["swap-ab-only-to-256"])])
+def test_sglangs_swapped_tile_is_flagged_only_above_256_tokens(tmp_path, token_tiles, rules):
+    name = next(each.name for each in read_trace(trace("sglang-sm120")).signatures if "C<32>" in normalise(each.name))
+    write(path := tmp_path / "trace.sqlite", [Launch(name, (token_tiles, 272, 1), (384, 1, 1), 100)], gpu("sm120", 188))
+    assert auditor.audit(path, "sm120.yaml").findings["rule"].tolist() == rules
