@@ -1,9 +1,15 @@
 """Operations on integer columns, so that rows never meet a Python loop."""
 
+from collections.abc import Hashable, Iterable
+from typing import TypeVar
+
 import numpy as np
 import pandas as pd
 
 Column = np.ndarray
+T = TypeVar("T", bound=Hashable)
+_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)  # odd, so that it has an inverse
+_INVERSE_HASH_BASE = np.uint64(pow(int(_HASH_BASE), -1, 1 << 64))
 
 
 def distinct(*columns: Column) -> tuple[Column, Column]:
@@ -53,3 +59,36 @@ def sums(codes: Column, values: Column, size: int) -> Column:
     totals = np.zeros(size, np.int64)
     np.add.at(totals, codes, values)
     return totals
+
+
+def spans(starts: Column, size: int) -> Column:
+    """The length of each run of rows, given where each starts."""
+    return np.diff(starts, append=size)
+
+
+def distinct_runs(codes: Column, starts: Column) -> tuple[Column, Column]:
+    """Number the distinct runs of a column of small codes: a code for each run, and one run for each code.
+
+    Runs are compared by a 64-bit polynomial hash, in which the code -1 counts for nothing.
+    """
+    if not len(starts):
+        return np.empty(0, np.int32), np.empty(0, np.int64)
+    random = np.random.default_rng(0).integers(1 << 64, size=int(codes.max()) + 2, dtype=np.uint64)
+    random[-1] = 0
+    powers = np.full(len(codes), _HASH_BASE)
+    np.cumprod(powers, out=powers)
+    powers *= random[codes]
+    hashes = np.add.reduceat(powers, starts)
+    # Each run was summed with the powers of its place in the column. The inverse powers move it to the start.
+    powers.fill(_INVERSE_HASH_BASE)
+    hashes *= np.cumprod(powers, out=powers)[starts]
+    found, values = pd.factorize(hashes, size_hint=1024)
+    example = np.empty(len(values), np.int64)
+    example[found] = np.arange(len(starts))
+    return found.astype(np.int32), example
+
+
+def intern(values: Iterable[T]) -> tuple[Column, list[T]]:
+    """A code for each value, and the distinct values."""
+    numbered: dict[T, int] = {}
+    return np.array([numbered.setdefault(value, len(numbered)) for value in values], np.int32), list(numbered)

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from auditor.cli import main
 
+pytest_plugins = ["browser"]
+
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "traces"
 FAULTS = ROOT / "tests/faults"

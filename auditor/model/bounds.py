@@ -4,7 +4,7 @@ A Shape is a union of boxes, and the true sizes lie in one of them. Evidence com
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 UNBOUNDED = 1 << 62
-MAX_BOXES = 256
-MAX_FACTORED = 1 << 40
+MAX_BOXES = 256  # past this a shape becomes its hull, so that intersections stay cheap
+MAX_FACTORED = 1 << 40  # no GPU holds a matrix with more tiles or groups
 
 
 def cdiv(a: int, b: int) -> int:
@@ -59,11 +59,17 @@ class Bounds(NamedTuple):
         return self.low <= value <= self.high and value % self.step == 0
 
     def meet(self, other: "Bounds") -> "Bounds | None":
+        if other is ANY:
+            return self
         low, high = max(self.low, other.low), min(self.high, other.high)
         step = math.lcm(self.step, other.step)
         if step > 1:
-            low, high = cdiv(low, step) * step, high // step * step if high < UNBOUNDED else high
+            low = cdiv(low, step) * step
+            high = high // step * step if high < UNBOUNDED else high
         return None if low > high else Bounds(low, high, 1 if low == high else step)
+
+
+ANY = Bounds()
 
 
 def hull(all_bounds: Iterable[Bounds]) -> Bounds:
@@ -75,9 +81,9 @@ def hull(all_bounds: Iterable[Bounds]) -> Bounds:
 
 
 class Box(NamedTuple):
-    m: Bounds = Bounds()
-    n: Bounds = Bounds()
-    k: Bounds = Bounds()
+    m: Bounds = ANY
+    n: Bounds = ANY
+    k: Bounds = ANY
 
     def meet(self, other: "Box") -> "Box | None":
         if (m := self.m.meet(other.m)) and (n := self.n.meet(other.n)) and (k := self.k.meet(other.k)):
@@ -85,11 +91,14 @@ class Box(NamedTuple):
         return None
 
 
+_EVERYTHING = frozenset([Box()])
+
+
 @dataclass(frozen=True)
 class Shape:
     """A Shape with no boxes is a contradiction, and is false."""
 
-    boxes: frozenset[Box] = frozenset([Box()])
+    boxes: frozenset[Box] = _EVERYTHING
     sources: tuple[str, ...] = ()
 
     @classmethod
@@ -114,6 +123,8 @@ class Shape:
         return bool(self.boxes)
 
     def __and__(self, other: "Shape") -> "Shape":
+        if not other.sources and other.boxes == _EVERYTHING:
+            return self
         boxes = frozenset(both for ours in self.boxes for theirs in other.boxes if (both := ours.meet(theirs)))
         if boxes == self.boxes:
             return self
@@ -125,8 +136,14 @@ class Shape:
         """The intersection, unless weaker `evidence` contradicts what is known; then it is about something else."""
         return (self & evidence) or self
 
+    def of_weight(self) -> "Shape":
+        """What this says of N and K, which holds for the same weight at any M."""
+        return Shape(frozenset(Box(ANY, box.n, box.k) for box in self.boxes), self.sources)
+
     @cached_property
     def hull(self) -> Box:
+        if len(self.boxes) == 1:
+            return next(iter(self.boxes))
         return Box(*(hull(sizes) for sizes in zip(*self.boxes, strict=True)))
 
     @property
@@ -144,19 +161,38 @@ class Shape:
 
 @dataclass(frozen=True)
 class Groups:
-    """M * K / `size` lies in `counts`: a quantiser's input, in scale groups. `fits(m, k)` can rule out more."""
+    """M * K / `size` lies in `counts`: a quantiser's input, in scale groups."""
 
     counts: range
     size: int = 128
-    fits: Callable[[int, int], bool] = lambda m, k: True
+    size_is_known: bool = True  # otherwise it is an argument of the launch, and `size` is only the usual one
 
     def widths(self, m: int) -> list[int]:
         """The K that go with a given M."""
-        candidates = (count // m * self.size for count in self.counts if count > 0 and count % m == 0)
-        return [k for k in candidates if self.fits(m, k)]
+        first = max(cdiv(self.counts.start, m), 1)
+        return [groups * self.size for groups in range(first, (self.counts.stop - 1) // m + 1)]
+
+    def heights(self, k: int) -> list[int]:
+        """The M that go with a given K."""
+        return [m // self.size for m in self.widths(k // self.size)] if k % self.size == 0 else []
 
     def shape(self, source: str) -> Shape:
         if self.counts.stop > MAX_FACTORED:
             return Shape()
         pairs = ((m, count // m * self.size) for count in self.counts if count > 0 for m in divisors(count))
-        return Shape.any_of(source, (Box(m=Bounds(m, m), k=Bounds(k, k)) for m, k in pairs if self.fits(m, k)))
+        return Shape.any_of(source, (Box(m=Bounds(m, m), k=Bounds(k, k)) for m, k in pairs))
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """A kernel that gives each workgroup equally many elements of one matrix."""
+
+    workgroups: int
+    block_elements: tuple[int, ...]  # every count that a workgroup may have
+    usual_block_elements: int = 0  # the count under default settings, where the launch shows it
+
+    def widths(self, rows: int, block_elements: int = 0) -> list[Bounds]:
+        """The widths that a matrix of so many rows can have."""
+        counts = [block_elements] if block_elements else self.block_elements
+        ends = ((cdiv((self.workgroups - 1) * each + 1, rows), self.workgroups * each // rows) for each in counts)
+        return [Bounds(low, high) for low, high in ends if low <= high]

@@ -29,7 +29,7 @@ class Gemm:
     grouped: bool | None = None  # one launch serves many experts
     experts: int | None = None  # on this rank
     top_k: int | None = None
-    ep: int = 1  # ranks that share the experts between them
+    ep: int = 1  # the ranks among which the experts are divided; each multiplies about an even share of the M pairs
 
     @property
     def dtype(self) -> str | None:
@@ -37,7 +37,7 @@ class Gemm:
         return self.w.type.name if self.w.type else None
 
     def flops(self, m: float, n: float, k: float) -> float:
-        return 2 * m * n * k * (self.batch or 1)
+        return 2 * m / self.ep * n * k * (self.batch or 1)
 
     def moved_bytes(self, m: float, n: float, k: float, experts_read: float = 1) -> float | None:
         """Each operand read once and the output written once. None where the weights' type is unknown."""
@@ -46,4 +46,4 @@ class Gemm:
         x = self.x.type or self.w.type
         out = self.out or (x if x.bits > BF16.bits else BF16)
         weight_bytes = n * k * self.w.type.size_bytes * experts_read
-        return (weight_bytes + m * k * x.size_bytes + m * n * out.size_bytes) * (self.batch or 1)
+        return (weight_bytes + m / self.ep * (k * x.size_bytes + n * out.size_bytes)) * (self.batch or 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
-from auditor.model.bounds import Groups, Shape
+from auditor.model.bounds import Bounds, Elementwise, Groups, Shape
 from auditor.model.gemm import Gemm
 from auditor.model.path import Path
 
@@ -33,12 +33,13 @@ class Role(IntEnum):
     QUANTISE = auto()
     NORM = auto()  # over the hidden state
     PLAIN_NORM = auto()  # over the hidden state, a latent or each head
-    ACTIVATION = auto()  # gated: consumes a fused gate and up projection
+    ACTIVATION = auto()  # between the two halves of an MLP
     ATTENTION = auto()
     RECURRENT = auto()  # linear attention
     ROUTER = auto()
     COMMUNICATION = auto()
     ROTARY = auto()  # position embedding, which may come between the projections of one attention
+    GATHER = auto()  # picks rows of a matrix, as of the hidden state for the output head
     SAMPLE = auto()  # runs only between two forward passes: samples tokens, or prepares and embeds the next ones
 
 
@@ -59,6 +60,10 @@ class Kernel:
     rows_certain: bool = True
     feeds: str = ""  # the scaling of the GEMMs that read its quantised output
     groups: Groups | None = None
+    elementwise: Elementwise | None = None  # over an activation's output, or over the logits
+    gated: bool = False  # an activation whose input is certainly twice as wide as its output
+    vocabulary: Bounds | None = None  # the width of the logits that a sampler reads
+    row_bytes: Bounds | None = None  # of each row that a gather copies
     elements: range = range(0)  # of a conversion's operand
 
 

@@ -22,10 +22,10 @@ class Hypothesis:
 
     name: str  # of the model, for messages
     weights: tuple[Weight, ...]  # each distinct one, in the order of a forward pass
-    complete: bool = False  # it lists every weight that runs, as the engine holds it
     tp: int = 1
     ep: int = 1
     layers: int | None = None
     heads: int | None = None  # query heads on this rank
     kv_heads: int | None = None
     head_size: int | None = None
+    complete: bool = False  # it lists every weight that runs, as the engine holds it

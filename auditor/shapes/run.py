@@ -8,25 +8,26 @@ from pathlib import Path as File
 import numpy as np
 import pandas as pd
 
-from auditor import frameworks, shapes
-from auditor.columns import Column, sums, take
-from auditor.errors import printable
-from auditor.frameworks import NamedKernel
-from auditor.frameworks.generic import TEMPLATES
-from auditor.libraries import number_type
-from auditor.model.gemm import Operand
+from auditor import frameworks, libraries
+from auditor.columns import Column, sums
+from auditor.frameworks import NamedKernel, generic
+from auditor.model.call import Call
 from auditor.model.gpu import Gpu
-from auditor.model.group import Group, Rank
+from auditor.model.group import Rank
 from auditor.model.kernel import Kernel, Role
-from auditor.model.step import Place, Site
 from auditor.model.weight import Hypothesis, Weight
-from auditor.readers import read_trace
 from auditor.readers.trace import Trace
-from auditor.shapes import logs
-from auditor.shapes.annotations import Annotations
-from auditor.shapes.context import Streams
-from auditor.shapes.reduced import OtherKernel, RankRun, Run
+from auditor.shapes import logs, sources, totals
+from auditor.shapes import sequence as launched
+from auditor.shapes.context import Surroundings, find_contexts
+from auditor.shapes.gaps import find_gaps
+from auditor.shapes.inference import Inference
+from auditor.shapes.layers import find_layers
+from auditor.shapes.marks import Marks
+from auditor.shapes.reduced import RankRun, Run
 from auditor.shapes.rows import KernelRows
+from auditor.shapes.sources.direct import agrees
+from auditor.shapes.steps import find_steps
 from auditor.shapes.timeline import attribute
 
 
@@ -42,131 +43,153 @@ class Options:
     keep_timeline: bool = False
 
 
-def reduce_file(path: File, options: Options, shown_as: str = "") -> Run:
-    return reduce_trace(read_trace(path, options.captures), printable(shown_as or str(path)), options)
-
-
 def reduce_trace(trace: Trace, file: str, options: Options) -> Run:
-    annotations = Annotations(trace)
+    marks, names = Marks(trace), {each.name for each in trace.signatures}
     run = Run(file, trace.format, [], list(trace.notes), list(trace.gaps))
-    if annotations.understood.any() and trace.calls.empty:
+    if marks.understood_texts and trace.calls.empty:
         run.notes.append("The markers cannot be tied to kernels without launch calls; add --hip-runtime-trace.")
-    if any(each.name in TEMPLATES for each in trace.signatures):
-        run.notes.append("Kernel names lack their template arguments, which hides paths; capture with whole names.")
+    if any(map(generic.is_cut_short, names)):
+        run.gaps.append("Kernel names were cut short, which hides GEMMs and their paths. Capture with whole names.")
     if options.log and options.log.calls and len(trace.ranks) > 1:
         run.notes.append(f"{options.log.name} joins by order, which needs a trace of one process and GPU.")
         options = replace(options, log=None)
-    run.ranks = [_reduce_rank(trace, rank, annotations, options, run) for rank in trace.ranks]
+    framework = frameworks.identify([*names, *marks.understood_texts])
+    for key in trace.ranks:
+        run.ranks.append(_Reducer(trace, key, marks, options, run).reduce(framework))
     run.notes = list(dict.fromkeys(run.notes))
     return run
 
 
-def _decode(trace: Trace, codes: Column, named: Gpu, options: Options, run: Run) -> tuple[Gpu, dict[int, Kernel]]:
-    """The rank's GPU and kernels. Where neither the file nor the user names the GPU, its kernels may."""
+class _Reducer:
+    """Takes one rank from its rows to its groups."""
 
-    def decode(gpu: Gpu) -> dict[int, Kernel]:
-        return {code: frameworks.decode(trace.signatures[code], gpu, options.named) for code in codes.tolist()}
+    def __init__(self, trace: Trace, key: tuple[int, int], marks: Marks, options: Options, run: Run) -> None:
+        self._trace, self._marks, self._options, self._notes = trace, marks, options, run.notes
+        lanes = [index for index, lane in enumerate(trace.lanes) if lane[:2] == key] or [-1]
+        self._rows = slice(*np.searchsorted(trace.column("lane"), np.array([lanes[0], lanes[-1] + 1], np.int32)))
+        self._hidden = trace.hidden[(trace.hidden["process"] == key[0]) & (trace.hidden["device"] == key[1])]
+        self._ran_on, self._kernels = self._decode(trace.gpu(key))
+        self._rank = Rank(run.file, *key, replace(self._ran_on, arch=options.arch or self._ran_on.arch))
 
-    if named.arch:
-        # The geometry is that of the GPU that ran it, whichever policies the user wants applied.
-        if options.arch not in ("", named.arch) and not named.arch.endswith("x"):
-            run.notes.append(f"Judged as {options.arch} by request, though it ran on {named}.")
-        return replace(named, arch=options.arch or named.arch), decode(named)
-    archs = Counter([options.arch] if options.arch else (k.arch for k in decode(named).values() if k.arch))
-    gpu = Gpu.of(named.name, next(iter(archs)), named.sms) if len(archs) == 1 else named
-    return gpu, decode(gpu)
+    def _decode(self, named: Gpu) -> tuple[Gpu, dict[int, Kernel]]:
+        """The rank's GPU and kernels. Where neither the file nor the user names the GPU, its kernels may."""
+        codes, asked = np.flatnonzero(np.bincount(self._trace.column("signature")[self._rows])), self._options.arch
 
+        def decode(gpu: Gpu) -> dict[int, Kernel]:
+            decoder = frameworks.Decoder(gpu, self._options.named)
+            return {code: decoder(self._trace.signatures[code]) for code in codes.tolist()}
 
-def _reduce_rank(trace: Trace, key: tuple[int, int], annotations: Annotations, options: Options, run: Run) -> RankRun:
-    lanes = [index for index, lane in enumerate(trace.lanes) if lane[:2] == key] or [-1]
-    rows = slice(*np.searchsorted(trace.column("lane"), np.array([lanes[0], lanes[-1] + 1], np.int32)))
-    signature, start_ns, duration_ns = (trace.column(name)[rows] for name in ("signature", "start_ns", "duration_ns"))
-    gpu, kernels = _decode(trace, np.sort(pd.unique(signature)), trace.gpu(key), options, run)
-    rank = Rank(run.file, *key, gpu)
-    hidden = trace.hidden[(trace.hidden["process"] == key[0]) & (trace.hidden["device"] == key[1])]
-    result = RankRun(rank, len(signature), int(duration_ns.sum()), len(hidden), int(hidden["duration_ns"].sum()))
+        if named.arch:
+            # The geometry is that of the GPU that ran it, whichever policies the user wants applied.
+            if asked not in ("", named.arch) and not named.arch.endswith("x"):
+                self._notes.append(f"Judged as {asked} by request, though it ran on {named}.")
+            return named, decode(named)
+        unnamed = {} if asked else decode(named)
+        archs = Counter([asked] if asked else (kernel.arch for kernel in unnamed.values() if kernel.arch))
+        if len(archs) != 1:
+            return named, unnamed
+        gpu = Gpu.of(named.name, next(iter(archs)), named.sms)
+        return gpu, decode(gpu)
 
-    streams = Streams(trace, rows, kernels)
-    gemms = streams.gemms
-    tensile = [code for code, kernel in kernels.items() if kernel.path and kernel.path.family == "tensile"]
-    call_index, step = annotations.at(gemms + rows.start, np.isin(signature[gemms], tensile))
-    calls = annotations.calls
-    if options.log:
-        logged, more, note = logs.join(options.log, trace, gemms + rows.start, kernels)
-        call_index, calls = np.where((call_index < 0) & (logged >= 0), logged + len(calls), call_index), calls + more
-        run.notes += [note] if note else []
-    steps = pd.unique(step[step >= 0])
-    result.tokens = int(annotations.step_tokens[steps].sum())
+    def _calls(self, sequence: launched.Sequence) -> tuple[Column, list[Call], Column]:
+        """For each GEMM, an index into the returned calls or -1, and its step's mark."""
+        rows = sequence.rank_rows(sequence.gemms) + self._rows.start
+        is_blas = sequence.flags(_is_blas)[sequence.signature[sequence.gemms]]
+        call, mark = self._marks.at(rows, is_blas)
+        if not self._options.log:
+            return call, self._marks.calls, mark
 
-    codes, contexts = streams.contexts(call_index, calls, take(annotations.step_tokens, step, 0))
-    inferred, model_fits = shapes.infer(
-        contexts, [*options.weights, *(w for m in options.models for w in m[0].weights)]
-    )
-    if not model_fits:
-        run.notes.append("The model's layers contradict the GEMMs in this trace, so it was not used. Check --tp.")
-    numbered: dict[tuple, int] = {}
-    group_of_context = []
-    for context, shape in zip(contexts, inferred, strict=True):
-        path, call = context.kernel.path, context.call
-        assert path
-        path = replace(path, dtype=call.dtype) if call and not path.dtype else path
-        unbatched = path.scaling == "block" and not path.grouped
-        details = (call.batch, call.bias) if call else (1 if unbatched else None, None)
-        assert context.kernel.gemm
-        gemm = replace(context.kernel.gemm, shape=shape, batch=details[0], bias=details[1])
-        if not gemm.w.type:
-            gemm = replace(gemm, w=Operand(number_type(path.dtype)), x=Operand(number_type(path.dtype)))
-        site = (
-            Site(context.place, Place(context.place), list(Place).index(Place(context.place)))
-            if context.place
-            else None
+        def could_launch(call: Call, code: int) -> bool:
+            return agrees(call, self._kernels[code], self._trace.signatures[code], self._ran_on)
+
+        logged = logs.join(self._options.log, self._trace, rows, is_blas, could_launch)
+        if logged.refusal:
+            self._notes.append(logged.refusal)
+        call = np.where((call < 0) & (logged.index >= 0), logged.index + len(self._marks.calls), call)
+        return call, self._marks.calls + logged.calls, mark
+
+    def reduce(self, framework: str) -> RankRun:
+        sequence = launched.Sequence(self._trace, self._rows, self._kernels)
+        duration_ns = sequence.column("duration_ns")
+        call, calls, mark = self._calls(sequence)
+        gap, gaps = find_gaps(sequence)
+        layers = find_layers(sequence, gap, gaps)
+        around = Surroundings(sequence, gap, gaps, layers, find_steps(sequence, gap, gaps, layers, mark, self._marks))
+        gemm_ns = duration_ns[sequence.gemms]
+        np.add.at(gemm_ns, sequence.continued, duration_ns[sequence.continuations])
+        codes, contexts = find_contexts(around, call, calls, gemm_ns)
+
+        communicates = any(kernel.role == Role.COMMUNICATION for kernel in self._kernels.values())
+        options = self._options
+        inference = Inference(
+            contexts, self._ran_on, around.passes.depths, communicates, options.models, options.weights
         )
-        alike = (context.launch, path, gemm, site, None, len(context.leading) + len(context.trailing))
-        group_of_context.append(numbered.setdefault(alike, len(numbered)))
-    result.groups = [Group(rank, *alike) for alike in numbered]
-    group = np.array(group_of_context, np.int32)[codes]
-    helper_rows, owners = streams.helper_rows(codes, contexts)
-    size = len(result.groups)
-    totals = np.bincount(group, minlength=size), sums(group, duration_ns[gemms], size)
-    helper_totals = sums(group[owners], duration_ns[helper_rows], size)
-    for each, launches, time_ns, helper_ns in zip(result.groups, *totals, helper_totals, strict=True):
-        each.launches, each.time_ns, each.helper_ns = int(launches), int(time_ns), int(helper_ns)
+        sources.infer(inference)
+        self._notes += inference.notes
 
-    if options.keep_launches:
-        stream = np.array([lane.stream for lane in trace.lanes], np.int64)[trace.column("lane")[rows][gemms]]
-        helper_ns = sums(owners, duration_ns[helper_rows], len(gemms))
-        columns = {"start_ns": start_ns[gemms], "duration_ns": duration_ns[gemms], "helper_ns": helper_ns}
-        result.launches = pd.DataFrame(columns | {"stream": stream, "group": group, "step": -1}).sort_values(
-            "start_ns", kind="stable"
+        hidden_ns = int(self._hidden["duration_ns"].sum())
+        result = RankRun(self._rank, len(duration_ns), int(duration_ns.sum()), len(self._hidden), hidden_ns)
+        group_of_context, result.groups = totals.make_groups(self._rank, inference)
+        group, size = group_of_context[codes], len(result.groups)
+        helpers, quantisers = (
+            totals.helpers_of(sequence, codes, contexts),
+            totals.quantisers_of(sequence, codes, contexts),
         )
-    charged = np.concatenate([gemms, helper_rows])
-    rest, rest_ns = np.delete(signature, charged), np.delete(duration_ns, charged)
-    counts, times = np.bincount(rest), np.bincount(rest, rest_ns)
-    by_name: dict[tuple[str, Role], list[int]] = {}
-    for code in np.flatnonzero(counts).tolist():
-        total = by_name.setdefault((trace.signatures[code].name, kernels[code].role), [0, 0])
-        total[0] += int(counts[code])
-        total[1] += int(times[code])
-    result.others = [OtherKernel(name, role, total[0], total[1]) for (name, role), total in by_name.items()]
-    if options.keep_timeline:
-        roles = np.full(len(trace.signatures), Role.OTHER, np.int8)
-        roles[list(kernels)] = [kernel.role for kernel in kernels.values()]
-        no_step = np.full(len(signature), -1)
-        result.timeline = attribute(
-            KernelRows(
-                trace.signatures,
-                signature,
-                start_ns,
-                duration_ns,
-                roles[signature],
-                no_step,
-                gemms,
-                group,
-                helper_rows,
-                owners,
-                result.steps.kind,
-                np.isin(np.arange(len(roles)), [c for c, k in kernels.items() if k.feeds or k.role == Role.QUANTISE]),
-                hidden,
+        helper_totals, quantiser_totals = (
+            sums(group[each.owners], duration_ns[each.positions], size).tolist() for each in (helpers, quantisers)
+        )
+        crowds = totals.gemms_in_layer(around, group, size).tolist()
+        for each, helper_ns, quantiser_ns, crowd in zip(
+            result.groups, helper_totals, quantiser_totals, crowds, strict=True
+        ):
+            each.helper_ns, each.quantiser_ns, each.gemms_in_layer = (
+                helper_ns,
+                quantiser_ns,
+                round(crowd / each.launches),
             )
+        helper_ns = sums(helpers.owners, duration_ns[helpers.positions], len(group))
+        result.steps, step_of_gemm, step_of_kernel = totals.make_steps(around, gemm_ns + helper_ns)
+        result.others, result.framework = totals.other_kernels(sequence, helpers, duration_ns), framework
+
+        if options.keep_launches:
+            streams = np.array([lane.stream for lane in self._trace.lanes], np.int64)
+            columns = {
+                "start_ns": sequence.column("start_ns")[sequence.gemms],
+                "duration_ns": gemm_ns,
+                "helper_ns": helper_ns,
+                "stream": streams[sequence.column("lane")[sequence.gemms]],
+                "group": group,
+                "step": step_of_gemm,
+            }
+            result.launches = pd.DataFrame(columns).sort_values("start_ns", kind="stable")
+        if options.keep_timeline:
+            result.timeline = attribute(self._kernel_rows(sequence, result, group, helpers, step_of_kernel))
+        return result
+
+    def _kernel_rows(
+        self, sequence: launched.Sequence, result: RankRun, group: Column, helpers: totals.Charged, step: Column
+    ) -> KernelRows:
+        signature = sequence.in_rank_order(sequence.signature)
+        roles = np.full(len(sequence.signatures), Role.OTHER, np.int8)
+        roles[list(sequence.kernels)] = [kernel.role for kernel in sequence.kernels.values()]
+        return KernelRows(
+            signatures=sequence.signatures,
+            signature=signature,
+            start_ns=self._trace.column("start_ns")[self._rows],
+            duration_ns=self._trace.column("duration_ns")[self._rows],
+            role=roles[signature],
+            step=sequence.in_rank_order(step),
+            gemms=sequence.rank_rows(sequence.gemms),
+            group=group,
+            helpers=sequence.rank_rows(np.concatenate([helpers.positions, sequence.continuations])),
+            owners=np.concatenate([helpers.owners, sequence.continued]),
+            kinds=result.steps.kinds,
+            step_kind=result.steps.kind,
+            quantises=sequence.flags(lambda kernel: kernel.role == Role.QUANTISE or bool(kernel.feeds)),
+            hidden=self._hidden,
         )
-    return result
+
+
+def _is_blas(kernel: Kernel) -> bool:
+    library = libraries.library_of(kernel.path.family) if kernel.path else None
+    return bool(library and library.blas)

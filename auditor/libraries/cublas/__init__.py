@@ -4,4 +4,4 @@ from auditor.libraries.cublas import kernels
 from auditor.libraries.library import Library
 
 PREFIXES = {family: family.removeprefix("cublas-") for family in kernels.FAMILIES}
-LIBRARY = Library(kernels.FAMILIES, kernels.decode, prefixes=PREFIXES, blas=True)
+LIBRARY = Library(kernels.FAMILIES, kernels.decode, prefixes=PREFIXES, width=kernels.width, blas=True)

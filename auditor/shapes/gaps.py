@@ -1,0 +1,197 @@
+"""The kernels between one GEMM and the next. A trace repeats few such gaps, and each distinct one is read once."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from auditor.columns import Column, distinct_runs, intern
+from auditor.model.kernel import Kernel, Role
+from auditor.shapes import sequence as launched
+
+MAX_READ = 256  # kernels at each end of a gap; a step's sampler and input preparation have under a hundred
+MAX_LEADING, MAX_TRAILING = 6, 3  # the most helpers that any library was seen to launch
+_LEADING = (Role.FILL, Role.CONCAT, Role.PREPARE, Role.CONVERT)
+_TRAILING = (Role.FINISH, Role.CONVERT)
+_NORMS = (Role.NORM, Role.PLAIN_NORM)
+_COUNTING = (Role.NORM, Role.ATTENTION, Role.ROTARY, Role.ACTIVATION)
+_LETTERS = {Role.NORM: "N", Role.PLAIN_NORM: "N", Role.ACTIVATION: "a", Role.ROUTER: "R"}
+_IN_GRAPH, _BROKEN, _STARTS_CHAIN, _FLAGS = 1, 2, 4, 8
+
+
+class Lead(NamedTuple):
+    """What comes just ahead of a GEMM."""
+
+    run: tuple[Kernel, ...] = ()  # the fills, copies and conversions that may be its helpers, nearest first
+    feeder: Kernel | None = None  # the quantiser before them
+    quantisers: tuple[int, ...] = ()  # how far back each kernel lies that only quantises
+    activation: Kernel | None = None
+    gather: Kernel | None = None  # directly before it
+    counter: Kernel | None = None  # the nearest kernel with a workgroup for each row
+
+
+class Trail(NamedTuple):
+    """What comes just after a GEMM."""
+
+    run: tuple[Kernel, ...] = ()  # the reductions and conversions that may be its helpers
+    activation: Kernel | None = None
+    counter: Kernel | None = None
+    copy: Kernel | None = None  # directly after it
+    sampler: Kernel | None = None  # that reads its whole output
+    reaches_sampler: bool = False  # with no break on the way
+
+
+class Count(NamedTuple):
+    """A kernel whose grid gives its layer's tokens."""
+
+    rows: int
+    in_graph: bool
+    is_activation: bool
+
+
+class Gap(NamedTuple):
+    trail: Trail  # of the GEMM before
+    lead: Lead  # of the GEMM after
+    marks: str  # as the grammar reads them
+    counts: frozenset[Count]
+    norm_workgroups: int  # of a norm that gives each workgroup one row or several
+    broken: bool  # within the layer of the GEMM after
+
+
+class _Row(NamedTuple):
+    kernel: Kernel
+    in_graph: bool
+    broken: bool  # something may be missing ahead of it
+    starts_chain: bool
+
+
+def find_gaps(sequence: launched.Sequence) -> tuple[Column, list[Gap]]:
+    """The distinct gaps, and which of them comes before each GEMM. One more follows the last GEMM."""
+    is_gemm = Kernel(Role.GEMM)
+    codes, kernels = intern([is_gemm, *(is_gemm if each.path else each for each in sequence.kernels.values())])
+    token_of_signature = np.zeros(len(sequence.signatures), np.int32)
+    token_of_signature[list(sequence.kernels)] = codes[1:] * _FLAGS
+    # A last row, like a GEMM on a chain of its own, closes the last gap.
+    tokens = np.full(len(sequence.signature) + 1, _BROKEN | _STARTS_CHAIN, np.int32)
+    flags = sequence.in_graph.view(np.uint8) | sequence.broken.view(np.uint8) << 1
+    tokens[:-1] = token_of_signature[sequence.signature]
+    tokens[:-1] |= flags | sequence.starts_chain.view(np.uint8) << 2
+    tokens[sequence.continuations] = -1
+    starts, ends = np.append(0, sequence.gemm_ends + 1), np.append(sequence.gemms, len(tokens) - 1)
+    found, examples = distinct_runs(tokens, starts)
+
+    rows = {
+        token: _Row(
+            kernels[token // _FLAGS], bool(token & _IN_GRAPH), bool(token & _BROKEN), bool(token & _STARTS_CHAIN)
+        )
+        for token in np.flatnonzero(np.bincount(tokens + 1)[1:]).tolist()
+    }
+
+    def read(example: int) -> Gap:
+        own = tokens[starts[example] : ends[example] + 1]
+        if len(own) > 2 * MAX_READ:
+            own = np.concatenate([own[:MAX_READ], own[-MAX_READ:]])
+        gap = [rows[token] for token in own.tolist()]
+        if ends[example] - starts[example] >= 2 * MAX_READ:
+            gap[MAX_READ] = gap[MAX_READ]._replace(broken=True)
+        return _read(gap)
+
+    same, gaps = intern(read(example) for example in examples)
+    return same[found], gaps
+
+
+def _read(rows: Sequence[_Row]) -> Gap:
+    """The last row is the GEMM after the gap."""
+    after_gemm = [row.kernel for row in itertools.takewhile(lambda row: not row.broken, rows[:-1])]
+    last_break = max((at for at, row in enumerate(rows) if row.broken), default=0)
+    before_gemm = [row.kernel for row in reversed(rows[last_break:-1])]
+
+    # Between two steps, the next layer begins with its input's norm.
+    outside = [at for at, row in enumerate(rows) if row.starts_chain or row.kernel.role == Role.SAMPLE]
+    begins = 0
+    if outside:
+        norms = (at for at in range(outside[-1], len(rows)) if rows[at].kernel.role in _NORMS)
+        begins = max(norms, default=len(rows) - 1)
+    layer = rows[begins:]
+    counts = (
+        Count(row.kernel.rows, row.in_graph, row.kernel.role == Role.ACTIVATION)
+        for row in rows[outside[-1] if outside else 0 :]
+        if _counts(row.kernel)
+    )
+    return Gap(
+        _trail(after_gemm),
+        _lead(before_gemm),
+        _marks(rows),
+        frozenset(counts),
+        next((row.kernel.rows for row in layer if row.kernel.role == Role.NORM and not row.kernel.rows_certain), 0),
+        any(row.broken for row in (layer[1:] if outside else layer)),
+    )
+
+
+def _counts(kernel: Kernel) -> bool:
+    return kernel.role in _COUNTING and kernel.rows > 0 and kernel.rows_certain
+
+
+def _marks(rows: Sequence[_Row]) -> str:
+    """`|` starts a chain, S lies between steps, A is attention and V linear attention; X moves rows between ranks."""
+    starts = [at for at, row in enumerate(rows) if row.starts_chain]
+    if starts:
+        own = _marks([row._replace(starts_chain=False) for row in rows[starts[-1] :]])
+        return _marks(rows[: starts[0]]).strip("|") + "|" + own.strip("|")
+    roles = [row.kernel.role for row in rows]
+    mixer = "V" if Role.RECURRENT in roles else "A" if Role.ATTENTION in roles else ""
+    if Role.SAMPLE in roles:
+        first, last = roles.index(Role.SAMPLE), len(roles) - roles[::-1].index(Role.SAMPLE)
+        # Attention kernels also prepare their metadata between steps, ahead of the first norm.
+        return _letters(rows[:first]) + ("SN" if any(role in _NORMS for role in roles[last:]) else "S")
+    return mixer or _letters(rows)
+
+
+def _letters(rows: Sequence[_Row]) -> str:
+    letters = "".join("X" if row.kernel.moves_rows else _LETTERS.get(row.kernel.role, "") for row in rows)
+    return re.sub(r"(.)\1+", r"\1", letters)
+
+
+def _until(kernels: Iterable[Kernel], roles: Sequence[Role]) -> Iterator[Kernel]:
+    return itertools.takewhile(lambda kernel: kernel.role not in roles, kernels)
+
+
+def _only_activation(kernels: Iterable[Kernel]) -> Kernel | None:
+    found = [each for each in _until(kernels, (*_NORMS, Role.ATTENTION, Role.SAMPLE)) if each.role == Role.ACTIVATION]
+    return found[0] if len(found) == 1 else None
+
+
+def _lead(kernels: list[Kernel]) -> Lead:
+    """`kernels` go back from the GEMM, up to any break."""
+    run = tuple(itertools.takewhile(lambda kernel: kernel.role in _LEADING, kernels[:MAX_LEADING]))
+    feeder, before_feeder, *_ = [*kernels[len(run) : len(run) + 2], None, None]
+    # After two quantisers in a row, either could belong to this GEMM, and another GEMM may be missing.
+    if not (feeder and feeder.feeds) or (before_feeder and before_feeder.feeds):
+        feeder = None
+    own = _until(kernels, (*_NORMS, Role.ACTIVATION, Role.ATTENTION, Role.RECURRENT, Role.SAMPLE))
+    counters = (each for each in _until(kernels, [Role.SAMPLE]) if _counts(each) or each.role == Role.PLAIN_NORM)
+    return Lead(
+        run,
+        feeder,
+        tuple(back for back, kernel in enumerate(own, 1) if kernel.role == Role.QUANTISE),
+        _only_activation(kernels),
+        kernels[0] if kernels and kernels[0].role == Role.GATHER else None,
+        next(counters, None),
+    )
+
+
+def _trail(kernels: list[Kernel]) -> Trail:
+    run = tuple(itertools.takewhile(lambda kernel: kernel.role in _TRAILING, kernels[:MAX_TRAILING]))
+    readers = [kernel for kernel in kernels[len(run) :] if kernel.role != Role.COMMUNICATION]
+    first = next((kernel for kernel in readers if kernel.role in (Role.SAMPLE, Role.GATHER)), None)
+    consumer = next((kernel for kernel in readers if kernel.role not in (Role.PLAIN_NORM, Role.FILL)), None)
+    return Trail(
+        run,
+        _only_activation(kernels),
+        consumer if consumer and _counts(consumer) else None,
+        readers[0] if readers and readers[0].role == Role.FILL and readers[0].elementwise else None,
+        first if first and first.role == Role.SAMPLE else None,
+        any(kernel.role == Role.SAMPLE for kernel in readers),
+    )

@@ -1,0 +1,98 @@
+"""Finds the layers and steps of a rank from the pattern that its kernels repeat."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.columns import Column, distinct_runs, intern, spans
+from auditor.model.kernel import Kernel
+from auditor.model.step import Place
+from auditor.shapes.gaps import Gap
+from auditor.shapes.grammar import ATTENTION, NOTHING, RECURRENT, Reading, Segment, Spot, read_segments
+from auditor.shapes.sequence import Sequence
+
+MAX_SEGMENT_GEMMS = 64  # a layer has 4 to 20
+# Past this share of segments that are no layer, the trace is of something else or has lost many kernels, and the
+# rest may look like layers by chance.
+MAX_UNSOUND_SHARE = 0.2
+_LETTERS = "GEW"
+
+
+@dataclass
+class Layers:
+    """The columns have one row a GEMM."""
+
+    spots: list[Spot]
+    spot: Column  # indexes `spots`, or is -1
+    is_whole: bool  # every segment is a layer's, so there is no sign of lost kernels
+
+    def at(self, *places: Place) -> Column:
+        return np.array([*(each.place in places for each in self.spots), False])[self.spot]
+
+    def starts(self) -> Column:
+        """The first GEMM of each layer. A head, and a GEMM with no place, each count as one."""
+        apart = self.at(Place.HEAD) | (self.spot < 0)
+        starts = np.array([*(each.starts_layer for each in self.spots), True])[self.spot] | apart
+        starts[1:] |= apart[:-1]
+        starts[:1] = True
+        return np.flatnonzero(starts)
+
+
+def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
+    """`gap` indexes the gap before each GEMM, and then the one after the last."""
+    mark_of_gap, marks = intern(each.marks for each in gaps)
+    mark = mark_of_gap[gap]
+    letter_of_signature = np.zeros(len(sequence.signatures), np.int32)
+    letter_of_signature[list(sequence.kernels)] = [_letter(kernel) for kernel in sequence.kernels.values()]
+    letter = letter_of_signature[sequence.signature[sequence.gemms]]
+    cuts = np.array([any(cut in each for cut in (ATTENTION, RECURRENT, NOTHING)) for each in marks])[mark]
+    starts = np.flatnonzero(cuts[:-1])
+    lengths = spans(starts, len(letter))
+    # The mark that closes a segment is part of it too.
+    tokens = (mark[:-1] * len(marks) + mark[1:]) * len(_LETTERS) + letter
+    kind, examples = distinct_runs(_compact(tokens), starts)
+
+    def spelled(example: int) -> Segment:
+        first, last = starts[example], starts[example] + lengths[example]
+        if lengths[example] > MAX_SEGMENT_GEMMS:
+            return Segment(NOTHING, "", NOTHING)
+        opening, closing = marks[mark[first]].rpartition(NOTHING)[2], marks[mark[last]].partition(NOTHING)[0]
+        body = _LETTERS[letter[first]] + "".join(
+            marks[mark[at]] + _LETTERS[letter[at]] for at in range(first + 1, last)
+        )
+        if opening not in (ATTENTION, RECURRENT):
+            opening, body = NOTHING, opening + body
+        if closing not in (ATTENTION, RECURRENT):
+            body, closing = body + closing, NOTHING
+        return Segment(opening, body, closing)
+
+    segments = [spelled(example) for example in examples]
+    counts: Counter[Segment] = Counter()
+    for segment, count in zip(segments, np.bincount(kind).tolist(), strict=True):
+        counts[segment] += count
+    readings = read_segments(counts)
+    sound, unsound = (sum(counts[each] for each in counts if readings[each].is_sound is side) for side in (True, False))
+    if unsound > max(MAX_UNSOUND_SHARE * (sound + unsound), 1 if sound else 0):
+        return Layers([], np.full(len(letter), -1, np.int32), False)
+    spots, spot = _spread([readings[segment] for segment in segments], kind, starts, lengths)
+    return Layers(spots, spot, not unsound)
+
+
+def _letter(kernel: Kernel) -> int:
+    return _LETTERS.index("W" if kernel.whole_mlp else "E" if kernel.gemm and kernel.gemm.grouped else "G")
+
+
+def _compact(tokens: Column) -> Column:
+    """Renumbered from 0, if the codes are so sparse that a table of them all would be large."""
+    return tokens if tokens.max(initial=0) < 1 << 16 else np.unique(tokens, return_inverse=True)[1]
+
+
+def _spread(readings: list[Reading], kind: Column, starts: Column, lengths: Column) -> tuple[list[Spot], Column]:
+    """Each GEMM's spot, from the reading of its kind of segment."""
+    numbered: dict[Spot, int] = {}
+    table = np.full((len(readings), MAX_SEGMENT_GEMMS + 1), -1, np.int32)
+    for row, reading in zip(table, readings, strict=True):
+        row[: len(reading.spots)] = [numbered.setdefault(each, len(numbered)) if each else -1 for each in reading.spots]
+    position = np.arange(lengths.sum(), dtype=np.int32) - np.repeat(starts.astype(np.int32), lengths)
+    return list(numbered), table[np.repeat(kind, lengths), position.clip(max=MAX_SEGMENT_GEMMS)]
