@@ -18,7 +18,7 @@ from auditor.model.signature import Signature
 DEEPGEMM, IN_HOUSE = "deepgemm", "deepseek"
 FAMILIES = (DEEPGEMM, IN_HOUSE)
 DENSE, K_GROUPED, BATCHED = 0, 3, 4  # values of GemmType; the others group rows by expert
-SCALE_GRANULARITIES = (32, 64, 128)
+SCALE_GRANULARITIES = (32, 64, 128)  # of the two operands, where a name starts with them
 _BLOCK_FP8 = Operand(FP8, "block")
 
 
@@ -84,7 +84,7 @@ def _from_shape_m(numbers: list[int], layout: _Layout) -> list[int] | None:
     """
     first_zero = numbers.index(0) if 0 in numbers else None
     start = first_zero if first_zero in layout.leading else layout.leading[0] if len(layout.leading) == 1 else None
-    if start is None or any(number not in SCALE_GRANULARITIES for number in numbers[:start]):
+    if start is None or any(number not in SCALE_GRANULARITIES for number in numbers[:start][:2]):
         return None
     numbers = numbers[start:]
     return numbers if 0 in numbers[:3] and min(numbers) >= 0 and _is_tile(numbers[layout.tile :]) else None

@@ -43,12 +43,14 @@ def _named(name: str) -> Kernel | None:
     if len(sizes) < 6 or not type_ids or min(sizes[:5]) < 1:
         return Kernel(Role.GEMM, Path("marlin", UNKNOWN_TILE), Gemm(grouped=grouped))
     threads, m_blocks, n_blocks, k_blocks, stages, group_blocks = sizes[:6]
-    if len(type_ids) > 2:  # from vLLM 0.12: activations, weights, output and scales
+    if len(type_ids) > 2:  # newer vLLM: activations, weights, output and scales
         x, w, out = map(_scalar_type, type_ids[:3])
-    else:  # before: the activations' C++ type, then the weights
+    else:  # older vLLM, and SGLang: the activations' C++ type, then the weights
         x, w, out = type_in(args[0]), _scalar_type(type_ids[0]), type_in(args[0])
     w = _MICROSCALED.get((w, group_blocks * BLOCK), w) if w else None
-    m_is_8 = next((arg for arg in args if arg in ("true", "false")), "") == "true"
+    # The flag for a tile of 8 tokens follows the four sizes. vLLM 0.8 has none, and another flag after the stages.
+    flag_at = len(type_ids) + 4 if len(type_ids) > 2 else len(type_ids) + 5
+    m_is_8 = args[flag_at : flag_at + 1] == ["true"]
     path = tiled("marlin", 8 if m_is_8 else m_blocks * BLOCK, n_blocks * BLOCK, k_blocks * BLOCK)
     path = replace(path, warps=threads // 32 or None, stages=stages)
     gemm = Gemm(w=Operand(w), x=Operand(x), out=out, layout="preshuffled", grouped=grouped)

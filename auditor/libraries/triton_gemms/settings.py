@@ -30,12 +30,20 @@ def _space(
 
 # What vLLM's and SGLang's tuners try, then the few other settings in their defaults and shipped tables.
 _TUNED = _space(SIDES[1:], SIDES[2:], (64, 128, 256), range(2, 6))
+_ODD = [
+    (16, 32, 32, 6),
+    (16, 32, 128, 6),
+    (16, 32, 256, 1),
+    (16, 64, 128, 6),
+    (32, 32, 64, 8),
+    (32, 64, 32, 7),
+    (64, 128, 64, 6),
+]
 EXPERTS = _TUNED.union(
     _space((16, 32, 64), SIDES[2:], (32,), range(2, 6)),
     _space((128,), SIDES[2:], (32,), range(2, 5)),
     _space((8,), (32, 64), (128,), range(2, 6)),
-    _space((16,), (32, 64), (128,), range(6, 7)),
-    _space((64,), (128,), (64,), range(6, 7)),
+    map(Settings._make, _ODD),
 )
 DENSE = _space(SIDES[1:], SIDES[1:], (32, 64, 128, 256, 512, 1024), range(1, 6))
 ANY = _space(SIDES, SIDES[1:], (16, 32, 64, 128, 256, 512, 1024), range(1, 9))
