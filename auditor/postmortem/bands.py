@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from auditor.postmortem.pairs import Basis, Pair
 from auditor.postmortem.split import DRIFT, Split
 
 MAX_DETAILED_ROWS = 40  # about as long as a table in a pull request gets
+MAX_SPREAD = 1.5  # speed-ups further apart than this get a row each
 SMALL_TILE_ROWS = 64
 # Where the same code as a whole kept its speed, single rows of two H100 captures of one build still differ by 10%.
 ROW_DRIFT = 0.2
@@ -22,18 +22,17 @@ class Verdict(StrEnum):
     SAME = "same"  # within noise
 
 
-@dataclass
 class Band:
-    pairs: list[Pair]
-    verdict: Verdict
+    def __init__(self, pairs: list[Pair]) -> None:
+        self.pairs = pairs
+        self.before_ns = sum(pair.before_ns for pair in pairs)
+        self.after_ns = sum(pair.after_ns for pair in pairs)
+        self.verdict = Verdict.SAME
 
-    @cached_property
-    def before_ns(self) -> float:
-        return sum(pair.before_ns for pair in self.pairs)
-
-    @cached_property
-    def after_ns(self) -> float:
-        return sum(pair.after_ns for pair in self.pairs)
+    def absorb(self, other: "Band") -> None:
+        self.pairs += other.pairs
+        self.before_ns += other.before_ns
+        self.after_ns += other.after_ns
 
     @property
     def delta_ns(self) -> float:
@@ -123,25 +122,31 @@ def _few(pairs: list[Pair], key: Callable[[Pair], Hashable]) -> bool:
 
 
 def _bands(pairs: list[Pair], key: Callable[[Pair], Hashable], split: Split) -> list[Band]:
-    """Among pairs with one key, neighbouring octaves of M that have one verdict become one band."""
+    """Among pairs with one key, neighbouring octaves of M that fared alike become one band."""
     octaves: dict[Hashable, dict[int, list[Pair]]] = defaultdict(lambda: defaultdict(list))
     for pair in pairs:
         octaves[key(pair)][_octave(pair)].append(pair)
     bands: list[Band] = []
     for members in octaves.values():
-        previous = None
+        growing = None
         for number in sorted(members):
-            verdict = _verdict(members[number], split)
-            if verdict == previous:
-                bands[-1].pairs += members[number]
+            band = Band(members[number])
+            band.verdict = _verdict(band, split)
+            if growing and _alike(growing, band):
+                growing.absorb(band)
             else:
-                bands.append(Band(members[number], verdict))
-            previous = verdict if number >= 0 else None
+                bands.append(band)
+                growing = band if number >= 0 else None
     return bands
 
 
-def _verdict(pairs: list[Pair], split: Split) -> Verdict:
-    before_ns, after_ns = sum(pair.before_ns for pair in pairs), sum(pair.after_ns for pair in pairs)
+def _alike(ours: Band, theirs: Band) -> bool:
+    low, high = sorted(band.speedup or 1 for band in (ours, theirs))
+    return ours.verdict == theirs.verdict and high <= MAX_SPREAD * low
+
+
+def _verdict(band: Band, split: Split) -> Verdict:
+    pairs, before_ns, after_ns = band.pairs, band.before_ns, band.after_ns
     if pairs[0].path_changed:
         drift = split.path_drift
     elif split.causes["speed-change"].beyond_noise:

@@ -1,5 +1,6 @@
 """The charts of a post-mortem."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from auditor.report.diff_words import idle_parts, rank_name, side
 from auditor.report.words import duration, share, sizes
 
 MAX_POINTS = 4000  # the costliest are drawn
+LABEL_CHARACTERS = 13
 OTHER_WEIGHTS = "other weights"
 
 
@@ -42,7 +44,7 @@ def _waterfall(diff: Diff, runs: str) -> Chart:
     ]
     first, last = ms(total.before_ns), ms(total.after_ns, diff.observed)
     bars = go.Waterfall(
-        x=["before", *changes, "after"],
+        x=["before", *("<br>".join(textwrap.wrap(name, LABEL_CHARACTERS)) for name in changes), "after"],
         y=[total.before_ns / 1e6, *(change.delta_ns / 1e6 for change in changes.values()), 0],
         measure=["absolute", *("relative" for _ in changes), "total"],
         text=[first, *deltas, last],
@@ -58,7 +60,7 @@ def _waterfall(diff: Diff, runs: str) -> Chart:
     covers = f"{runs} All {duration(total.before_ns)} of the wall time compared."
     if not diff.observed:
         covers += " Times marked ~ are scaled to the work before."
-    return chart("Where the gap went", [bars], covers, yaxis={"title": "ms"}, height=500)
+    return chart("Where the gap went", [bars], covers, xaxis={"tickangle": 0}, yaxis={"title": "ms"}, height=480)
 
 
 def _speedups(diff: Diff, pairs: list[Pair], runs: str) -> Chart:

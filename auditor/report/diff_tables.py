@@ -46,10 +46,10 @@ def causes(diff: Diff) -> Table:
                 yield row(CAUSES[kind], change, "" if change.beyond_noise else "within noise")
 
     split = diff.split
-    rows = [*cause_rows(WORK), *cause_rows(["waiting"])]
+    rows = [*cause_rows(WORK), row("= the GPU's work", split.total(WORK)), *cause_rows(["waiting"])]
     parts = idle_parts(diff)
     rows += [row(f"idle {name}", part) for name, part in parts.items()] if parts else cause_rows(["idle"])
-    return Table(["cause", "before", "after", "change", ""], rows, "lrrrl", total=row("end to end", split.total()))
+    return Table(["cause", "before", "after", "change", ""], rows, "lrrrl", total=row("= end to end", split.total()))
 
 
 def steps(phases: Sequence[PhaseDiff]) -> Table:
