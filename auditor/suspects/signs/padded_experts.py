@@ -30,7 +30,9 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
         uneven = rates.share(group) == 1
         saved = group.mean_ns * (1 - 1 / UNEVEN_SPEEDUP) if uneven else saved_ns(group, rates, USUAL_SPEEDUP)
         got = "one row" if rows < 1.5 else f"about {rows:.0f} rows"
-        reason = f"An expert gets {got}, padded to a tile of {tile_m}, so {1 - rows / tile_m:.0%} of the tile is empty."
+        reason = (
+            f"Each expert's rows are padded to a tile of {tile_m}. In the costliest launches, an expert gets {got}."
+        )
         when = _when(group, round(most_rows))
         yield Sign("padded-expert-tiles", group, reason, REMEDY, saved, when, f"tile_m < {tile_m}")
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from auditor.libraries.advising import Remedy
-from auditor.model.group import Group
+from auditor.model.group import Group, Rank
+from auditor.model.step import Place
 from auditor.suspects.experts import rows_per_expert
 from auditor.suspects.rates import Rates
 from auditor.suspects.reach import widens_weights
@@ -13,33 +14,57 @@ from auditor.suspects.signs.small_tile import SMALL_AREA, tile_speedup
 MIN_ROWS = 128  # an expert's; vLLM's tuned tables take 128-row tiles from half as many
 MIN_ROW_TILES = 4
 MAX_TILE_M = 64
+_READ_HIDDEN = (Place.ATTENTION_IN, Place.MLP_IN, Place.ROUTER)  # as names, these leave out MLA's numbered sites
 REMEDY = Remedy("Tune the expert kernel for this model and GPU, or choose another backend for it.")
 
 
 def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
-    for group in groups:
-        if not group.gemm.grouped or widens_weights(group.gemm) or is_healthy(group, rates):
+    experts = [group for group in groups if group.gemm.grouped and not widens_weights(group.gemm)]
+    if not experts:
+        return
+    hidden = _hidden_sizes(groups)
+    # An engine gives both products of an expert layer one tile, so a count that shows it for one shows it for both.
+    counted = {_layer(group) for group in experts if _has_many_workgroups(group, hidden.get(group.rank))}
+    for group in experts:
+        # A kernel for the whole MLP keeps the activation on chip, which may pay for its narrow tile.
+        if is_healthy(group, rates) or (group.whole_mlp and group not in rates.reachable):
             continue
-        if group.whole_mlp and group not in rates.reachable:
-            continue  # it keeps the activation on chip, which pays for a narrow tile
-        rows = rows_per_expert(group).low
-        if rows >= MIN_ROWS and (sign := _sign(group, rates, rows)):
-            yield sign
+        rows, tile_m, tile_n = rows_per_expert(group).low, group.path.tile_m, group.path.tile_n
+        if rows < MIN_ROWS:
+            continue
+        if tile_m and tile_n:
+            if tile_m > MAX_TILE_M or rows < MIN_ROW_TILES * tile_m or tile_m * tile_n > 2 * SMALL_AREA:
+                continue
+            tile, speedup = f"{tile_m}x{tile_n}", tile_speedup(tile_m, tile_n)
+            expect = f"tile_m > {tile_m}" if group.gemm.experts and group.shape.hull.m.value else ""
+        elif _layer(group) in counted:
+            tile, speedup, expect = "about 64x64 or less, by the count of workgroups", tile_speedup(64, 64), ""
+        else:
+            continue
+        got = f"about {rows:,.0f} rows" if group.gemm.experts else f"some {rows:,.0f} rows or more"
+        reason = f"An expert gets {got}, on tiles of {tile}, so its weights are read many times over."
+        when = f"rows_per_expert >= {max(MIN_ROWS, MIN_ROW_TILES * (tile_m or 0))}"
+        yield Sign("small-expert-tiles", group, reason, REMEDY, saved_ns(group, rates, speedup), when, expect)
 
 
-def _sign(group: Group, rates: Rates, rows: float) -> Sign | None:
-    tile_m, tile_n = group.path.tile_m, group.path.tile_n
-    m, n, _ = group.shape.hull
-    if tile_m and tile_n:
-        if tile_m > MAX_TILE_M or rows < MIN_ROW_TILES * tile_m or tile_m * tile_n > 2 * SMALL_AREA:
-            return None
-        tile, speedup, expect = f"{tile_m}x{tile_n}", tile_speedup(tile_m, tile_n), f"tile_m > {tile_m}"
-    elif m.bounded and n.bounded and m.high * n.high < SMALL_AREA * group.launch.workgroups:
-        tile, speedup = f"about 64x64 or less, as {group.launch.workgroups:,} workgroups show", tile_speedup(64, 64)
-        expect = f"m * n >= {SMALL_AREA} * workgroups"
-    else:
-        return None
-    reason = f"An expert gets {rows:,.0f} rows or so, on tiles of {tile}. Its weights are read many times over."
-    least_m = round(m.low * max(MIN_ROWS, MIN_ROW_TILES * (tile_m or 0)) / rows)
-    saved = saved_ns(group, rates, speedup)
-    return Sign("small-expert-tiles", group, reason, REMEDY, saved, f"pairs >= {least_m}", expect if m.value else "")
+def _layer(group: Group) -> tuple:
+    return group.rank, group.path, group.shape.hull.m
+
+
+def _hidden_sizes(groups: Sequence[Group]) -> dict[Rank, int]:
+    """The most that each rank's hidden size can be, from the dense GEMMs that read the hidden state."""
+    sizes: dict[Rank, int] = {}
+    for group in groups:
+        k = group.shape.hull.k
+        reads_hidden = group.site.name in _READ_HIDDEN if group.site else bool(k.value)
+        if reads_hidden and k.bounded and not group.gemm.grouped:
+            sizes[group.rank] = max(sizes.get(group.rank, 0), k.high)
+    return sizes
+
+
+def _has_many_workgroups(group: Group, hidden: int | None) -> bool:
+    """Whether there are more of them than 64x64 tiles in the output. An expert's last product is `hidden` wide."""
+    m, n, k = group.shape.hull
+    is_last = group.site.place == Place.EXPERTS_OUT if group.site else k.bounded and not n.bounded
+    width = min(n.high, hidden) if hidden and is_last else n.high
+    return m.high * width * (group.path.split_k or 1) < SMALL_AREA * group.launch.workgroups
