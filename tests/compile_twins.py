@@ -6,10 +6,12 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
-from auditor.kernels import Config, hopper, prepare
+from auditor.kernels import hopper
+from auditor.kernels.config import Config
+from auditor.kernels.inputs import make_operands, new_output
 from auditor.kernels.operands import Frame
-from auditor.replay.inputs import make_operands, new_output
-from auditor.replay.problem import Problem
+from auditor.kernels.problem import Problem
+from auditor.kernels.twin import prepare
 
 
 class CompileOnly:

@@ -8,9 +8,11 @@ import pytest
 import torch
 from conftest import DEVICE, ROOT, needs_gpu
 
-from auditor.kernels import Config, prepare
-from auditor.replay.inputs import make_operands, new_output, reference
-from auditor.replay.problem import Problem
+from auditor.kernels.config import Config
+from auditor.kernels.inputs import make_operands, new_output
+from auditor.kernels.problem import Problem
+from auditor.kernels.reference import exact as reference
+from auditor.kernels.twin import prepare
 
 BLOCK, EVEN = Problem(37, 200, 400, "fp8", "block"), Problem(150, 392, 512, "bf16")
 CASES = [

@@ -1,4 +1,4 @@
-"""The replay command."""
+"""The commands that run kernels: replay and race."""
 
 import shlex
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Context, Exit, Option
 
 import auditor
 from auditor.cli import options as o
-from auditor.cli.console import progress, write
+from auditor.cli.console import progress, say, write
 from auditor.errors import InputError
 
 
@@ -20,11 +20,11 @@ def path_names(paths: str | None) -> list[str]:
     return paths.split(",") if paths else []
 
 
-def _environment(option: str, settings: list[str] | None) -> dict[str, str]:
+def _environment(option: str, settings: list[str] | None) -> tuple[tuple[str, str], ...]:
     for setting in settings or ():
         if setting.find("=") < 1:
             raise InputError(f"{option}: {setting!r} is not NAME=VALUE")
-    return dict(setting.split("=", 1) for setting in settings or ())
+    return tuple(dict(setting.split("=", 1) for setting in settings or ()).items())
 
 
 def replay(
@@ -45,6 +45,10 @@ def replay(
         list[str] | None, Option(metavar="NAME=VALUE", help="Run path A in a child with this set.")
     ] = None,
     env_b: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="The same for path B.")] = None,
+    build_a: Annotated[
+        Path | None, Option(metavar="PATH", help="Take path A from this library of vLLM's, or llama.cpp build.")
+    ] = None,
+    build_b: Annotated[Path | None, Option(metavar="PATH", help="The same for path B.")] = None,
     tables: Annotated[
         list[Path] | None, Option(metavar="PATH", help="aiter's old tables, then again for the new.")
     ] = None,
@@ -56,32 +60,115 @@ def replay(
     output: o.Output = None,
 ) -> None:
     """Time two paths on the same inputs and compare their bits. Exits 3 if a row could not be run."""
-    from auditor import replay
+    from auditor.api.replaying import plan_findings
+    from auditor.libraries.engines import Setup
+    from auditor.replay import plan, replaying
+    from auditor.replay.track import Track
+    from auditor.results.saved import read_audit
 
     chosen = o.destination(context, format, output)
     given, (swept, sizes) = o.sizes("--shape", shapes, "MxNxK"), sweep(weights, m)
-    environments = _environment("--env-a", env_a), _environment("--env-b", env_b)
-    by_hand = bool(given or swept or tables)
+    setups = Setup(build_a, _environment("--env-a", env_a)), Setup(build_b, _environment("--env-b", env_b))
+    by_hand, has_setups = bool(given or swept or tables), setups != (Setup(), Setup())
     if bool(result) == by_hand:
         raise InputError("replay takes either a saved audit, or shapes from --shape, --weight or --tables")
-    if tables and (given or paths or any(environments)):
+    if tables and (given or paths or has_setups):
         raise InputError("--tables chooses the paths; give its shapes with --weight and --m")
-    if any(environments) and not paths:
-        raise InputError("--env-a and --env-b need --paths, such as torch,torch")
-    pair = None
-    if paths or (by_hand and not tables):
-        pair = replay.choose_paths(path_names(paths), rules or (), environments, device)
-    if result:
-        plan = replay.from_result(replay.read_result(result), str(result), only, pair)
-    elif pair:
-        plan = replay.from_shapes([*given, *replay.swept(swept, sizes)], *pair, dtype, layout, batch)
-    else:
-        plan = replay.from_tables(tables or (), arch or "", swept, sizes)
-    plan.command = shlex.join(["audit", *context.obj]) if by_hand else ""
-    with progress() as step:
-        evidence = replay.run(plan, device, engine, vllm_library, step)
+    if has_setups and not paths:
+        raise InputError("--env-a, --env-b, --build-a and --build-b need --paths, such as torch,torch")
+
+    def planned(arch_here: str) -> plan.Plan:
+        if tables:
+            return plan.from_tables(tables, arch or "", swept, sizes)
+        if result and not paths:
+            return plan_findings(read_audit(result), only)
+        a, b = replaying.choose_paths(path_names(paths), rules or (), arch_here, setups)
+        if result:
+            return plan_findings(read_audit(result), only).on(a, b)
+        return plan.from_shapes([*given, *plan.swept(swept, sizes)], a, b, dtype, layout, batch)
+
+    jobs = planned("")  # refuses bad input before a GPU is looked for
+    with progress() as step, Track(str(device)) as track:
+        if paths or given or (swept and not tables):  # what a path's name means depends on the GPU
+            jobs = planned(track.machine.gpu.arch)
+        jobs.command = shlex.join(["audit", *context.obj]) if by_hand else ""
+        evidence = replaying.run(jobs, track, str(engine), vllm_library, step)
     write(auditor.render(evidence, chosen), output)
     raise Exit(evidence.exit_status)
 
 
-COMMANDS = [replay]
+def race(
+    context: Context,
+    traces: Annotated[
+        list[Path], Argument(metavar="TRACE_OR_RESULT...", help="Traces, or one audit saved with --format json.")
+    ],
+    rules: o.Rules = None,
+    no_rules: o.NoRules = False,
+    model: o.Model = None,
+    tp: o.Tp = None,
+    ep: o.Ep = None,
+    weights: o.Weights = None,
+    arch: o.Arch = None,
+    log: o.Log = None,
+    captures: o.Captures = None,
+    tables: Annotated[list[Path] | None, Option(hidden=True)] = None,  # so that an audit's options can be reused
+    jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan. It needs no GPU.")] = False,
+    write_fixes: Annotated[
+        Path | None, Option(metavar="DIR", help="Write tuning tables, a policy and the report here.")
+    ] = None,
+    engines: Annotated[str | None, Option(metavar="A,B,...", help="Race these engines alone.")] = None,
+    builds: Annotated[
+        list[Path] | None,
+        Option(
+            "--build",
+            "--vllm-library",
+            metavar="PATH",
+            help="A kernel library of vLLM's, or a llama.cpp build. Repeatable; give the trace's own first.",
+        ),
+    ] = None,
+    functions: Annotated[
+        list[str] | None, Option("--function", metavar="MODULE:NAME", help="Enter your own kernel. Repeatable.")
+    ] = None,
+    dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="The weights' type where the trace shows none, such as fp8-block.")
+    ] = None,
+    active_experts: Annotated[
+        int | None, Option(min=1, metavar="N", help="Route tokens over N experts; by default fitted to the trace.")
+    ] = None,
+    problems: Annotated[int | None, Option(min=1, metavar="N", help="The most shapes to race; 64 by default.")] = None,
+    timeout: Annotated[
+        float | None, Option(min=1, metavar="SECONDS", help="A candidate has hung after this; 120 by default.")
+    ] = None,
+    format: o.Formats = None,
+    output: o.Output = None,
+    full: o.Full = False,
+) -> None:
+    """Race the real kernels on a trace's own shapes, and say what would win the time back."""
+    from auditor.replay.legs import MAX_PROBLEMS
+    from auditor.replay.worker import HANG_S
+
+    chosen = o.destination(context, format, output)
+    with progress() as step:
+        result = auditor.race(
+            traces,
+            dry_run=dry_run,
+            engines=[name.strip() for name in path_names(engines)],
+            builds=builds,
+            functions=functions or (),
+            dtype=dtype,
+            active_experts=active_experts,
+            problems=problems or MAX_PROBLEMS,
+            timeout_s=timeout or HANG_S,
+            write_fixes=write_fixes,
+            progress=step,
+            **o.reading(context),
+        )
+    write(auditor.render(result, chosen, full), output)
+    for message in result.failures:
+        say(message)
+    raise Exit(result.exit_status)
+
+
+COMMANDS = [replay, race]

@@ -71,17 +71,15 @@ def derive(
     output: o.Output = None,
 ) -> None:
     """Sweep M on this GPU, find where path B overtakes path A, and write that as a policy."""
-    from auditor import replay
+    from auditor.api.replaying import derive_rules
 
     o.check_destination(context, output)
-    shapes = replay.swept(*sweep(weights, m))
-    a, b = replay.choose_paths(path_names(paths), rules or ())
-    plan = replay.from_shapes(shapes, a, b, dtype)
-    plan.command = shlex.join(["audit", *context.obj])
+    swept, sizes = sweep(weights, m)
+    command = shlex.join(["audit", *context.obj])
     with progress() as step:
-        evidence = replay.run(plan, "cuda", engine, vllm_library, step)
-    if evidence.interrupted:
-        raise Exit(evidence.exit_status)
-    for row in (row for row in evidence.rows if row.error):
-        say(f"{row.m}x{row.n}x{row.k} is left out: {row.error}")
-    write(replay.derive_policy(evidence, a, b), output)
+        derived = derive_rules(swept, sizes, path_names(paths), rules, dtype, engine, vllm_library, command, step)
+    if derived.policy is None:
+        raise Exit(130)
+    for line in derived.left_out:
+        say(line)
+    write(derived.policy, output)

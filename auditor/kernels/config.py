@@ -2,12 +2,7 @@
 
 from dataclasses import dataclass
 
-SCALE_BLOCK = 128
 FUSED = {"enable_fp_fusion": True}  # it changes bits, so it is not left to Triton's default
-
-
-class Unsupported(Exception):
-    """A choice that the kernels cannot honour."""
 
 
 @dataclass(frozen=True)

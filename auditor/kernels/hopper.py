@@ -7,9 +7,10 @@ import triton
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from auditor.kernels.config import FUSED, SCALE_BLOCK, Config
+from auditor.kernels.config import FUSED, Config
 from auditor.kernels.hopper_kernel import gemm_kernel
 from auditor.kernels.operands import Frame
+from auditor.kernels.problem import SCALE_BLOCK
 
 SHARED_BYTES = (227 << 10) - 384  # less the barriers
 MAX_STAGES = 12

@@ -10,11 +10,10 @@ import torch
 import triton
 import triton.language as tl
 
-from auditor.kernels.config import FUSED, Config, Unsupported
+from auditor.kernels.config import FUSED, Config
 from auditor.kernels.operands import Operands
 from auditor.kernels.portable import block_of
-
-BLOCKS = {"q4_K": (256, 144), "q6_K": (256, 210), "q8_0": (32, 34)}  # values and bytes
+from auditor.kernels.problem import Unsupported
 
 
 @triton.jit

@@ -9,8 +9,9 @@ import torch
 import triton
 import triton.language as tl
 
-from auditor.kernels.config import FUSED, SCALE_BLOCK, Config
+from auditor.kernels.config import FUSED, Config
 from auditor.kernels.operands import Frame
+from auditor.kernels.problem import SCALE_BLOCK
 from auditor.kernels.tile_order import tile_at
 
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)

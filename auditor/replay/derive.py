@@ -10,8 +10,8 @@ from auditor.errors import InputError
 from auditor.replay.choices import Choice
 from auditor.replay.evidence import Evidence, Row
 
-WORTHWHILE = 1.03
-ALIGNMENT = 4
+WORTHWHILE = 1.03  # three times what memory placement alone can cause
+ALIGNMENT = 4  # of M; dispatches are known to treat ragged M apart
 
 
 def crossover(rows: Sequence[Row]) -> int | None:
@@ -46,6 +46,7 @@ def derive_policy(evidence: Evidence, a: Choice, b: Choice) -> str:
     aligned, ragged = (
         crossover([row for row in evidence.rows if (row.m % ALIGNMENT == 0) == side]) for side in (True, False)
     )
+    # Crossovers within an octave and one small tile of each other are one crossover, seen through a coarse sweep.
     if aligned is not None and ragged is not None and max(aligned, ragged) > 2 * min(aligned, ragged) + 16:
         when = f"(m > {aligned} and m % {ALIGNMENT} == 0) or (m > {ragged} and m % {ALIGNMENT} != 0)"
     fields = [

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from auditor.notebook import Displayed
+
 SCHEMA = 1
 SEEDS = (0, 1, 2)
 
@@ -48,8 +50,8 @@ class Row:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Evidence:
+@dataclass(repr=False)
+class Evidence(Displayed):
     gpu: str
     arch: str
     versions: dict[str, str]

@@ -1,6 +1,8 @@
 """The ratio of two paths' times, with an interval that assumes nothing about their distribution."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,6 +11,10 @@ import numpy as np
 CONFIDENCE = 0.99
 NEGLIGIBLE = 0.01  # a gap that memory placement alone can cause; it also absorbs the error of stopping early
 MIN_PAIRS = 8  # the fewest whose range holds the median with that confidence
+TIGHT = 0.002  # an interval this narrow prints as one number
+MANY_PAIRS = 64
+# How long to sample: once the verdict is plain; once there are many pairs; and at most.
+ENOUGH_S, PATIENT_S, GIVE_UP_S = 0.06, 0.2, 1.0
 
 
 @dataclass(frozen=True)
@@ -48,3 +54,15 @@ def compare(times_ns: np.ndarray) -> Comparison:
     return Comparison(
         a_ns, b_ns, float(np.median(ratios)), float(ratios[trimmed]), float(ratios[-1 - trimmed]), len(ratios)
     )
+
+
+def measure(sample: Callable[[], np.ndarray]) -> Comparison:
+    """Sample until the interval is tight, or the verdict is plain and the time for precision is spent."""
+    began, batches = time.perf_counter(), []
+    while True:
+        batches.append(sample())
+        result, spent_s = compare(np.concatenate(batches)), time.perf_counter() - began
+        settled = result.verdict != "undecided" or result.half_width < NEGLIGIBLE / 2
+        allowed_s = ENOUGH_S if settled else PATIENT_S if result.pairs >= MANY_PAIRS else GIVE_UP_S
+        if result.half_width < TIGHT or spent_s > allowed_s:
+            return result

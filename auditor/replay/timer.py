@@ -1,80 +1,95 @@
-"""Times launches on the GPU's clock, with a cold L2 and none of the host's launch cost."""
+"""Times launches as a trace does: by the profiler's record of each kernel, which holds no cost of launching it."""
 
+import json
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from pathlib import Path as File
+from typing import NamedTuple
 
-import numpy as np
 import torch
+from torch.profiler import ProfilerActivity, profile
 
-from auditor.replay.statistics import MIN_PAIRS, NEGLIGIBLE, Comparison, compare
+from auditor.kernels.problem import Unsupported
+from auditor.model.signature import UNKNOWN, Signature
 
-Launch = Callable[[], object]
-TIGHT = 0.002
-ENOUGH_S, PATIENT_S, GIVE_UP_S = 0.06, 0.2, 1.0
-MANY_PAIRS = 64
-CYCLES_PER_S = 2.5e9  # at least any GPU's clock, so that a hold is never shorter than asked
-INFINITY_CACHE_BYTES = 256 << 20
+INFINITY_CACHE_BYTES = 256 << 20  # on AMD's data-centre GPUs, behind the L2 that PyTorch reports
+MARK = "spin_kernel"  # what torch.cuda._sleep launches
+# The profiler drops kernels that seem to lie outside its session, and the GPU's clock can be off from the host's.
+# Each attempt waits this long at both ends.
+MARGINS_S = (0.001, 0.02, 0.2)
+_ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+
+
+class Shot(NamedTuple):
+    write_input: Callable[[], object]  # stands for the kernel before a GEMM, which leaves the activations in L2
+    launch: Callable[[], object]
+
+
+class Span(NamedTuple):
+    launch: Signature
+    start_ns: float
+    end_ns: float
 
 
 class Stopwatch:
     def __init__(self) -> None:
         l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         cached_bytes = max(l2_bytes, INFINITY_CACHE_BYTES if torch.version.hip else 0)
-        self._flush = torch.empty(2 * cached_bytes // 4, dtype=torch.int32, device="cuda")
-        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(4 * MIN_PAIRS + 1)]
-        self._queue_s = 1e-4  # the host's time to queue one launch
-        self.host_was_timed = False
+        self._filler = torch.zeros(2 * cached_bytes // 4, dtype=torch.float32, device="cuda")
 
-    def times_ns(self, launches: Sequence[Launch]) -> list[float]:
-        """The GPU spins while the host queues the work, so it never waits between a launch's two events.
+    def spans(self, shots: Sequence[Shot]) -> list[list[Span]]:
+        """The GPU's work for each shot, with the weights out of L2."""
+        for margin_s in MARGINS_S:
+            with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+                time.sleep(margin_s)
+                for shot in shots:
+                    self._fire(shot)
+                torch.cuda.synchronize()
+                time.sleep(margin_s)
+            with tempfile.TemporaryDirectory() as folder:
+                profiler.export_chrome_trace(str(file := File(folder, "profile.json")))
+                found = between_marks(json.loads(file.read_bytes())["traceEvents"])
+            if len(found) == len(shots):
+                return found
+        raise Unsupported("the profiler lost kernels; another profiler may be attached to this process")
 
-        A launch that itself waits for the GPU defeats this, and sets `host_was_timed`.
-        """
-        gate, *events = self._events
-        spans = list(zip(launches, events[::2], events[1::2], strict=False))
-        for attempt in range(3):
-            torch.cuda._sleep(int(self._queue_s * len(launches) * 2**attempt * CYCLES_PER_S))
-            gate.record()
-            began = time.perf_counter()
-            for launch, start, end in spans:
-                self._flush.zero_()
-                start.record()
-                launch()
-                end.record()
-            late = gate.query()
-            self._queue_s = min((time.perf_counter() - began) / len(launches), 2e-3)
-            torch.cuda.synchronize()
-            if not late:
-                break
-        self.host_was_timed |= late
-        return [start.elapsed_time(end) * 1e6 for _, start, end in spans]
+    def _fire(self, shot: Shot) -> None:
+        self._filler.sum()  # a read: after a write, the GEMM would pay for evicting dirty lines
+        shot.write_input()
+        torch.cuda._sleep(1)
+        shot.launch()
+        torch.cuda._sleep(1)
+
+
+def between_marks(events: Iterable[dict]) -> list[list[Span]]:
+    """From a PyTorch profile, whose times are in microseconds, the work between each pair of marks."""
+    found: list[list[Span]] = []
+    current: list[Span] | None = None
+    for event in sorted((each for each in events if each.get("cat") in _ON_GPU), key=lambda each: each["ts"]):
+        if MARK in event["name"]:
+            if current is not None:
+                found.append(current)
+            current = [] if current is None else None
+        elif current is not None:
+            grid, block = (tuple(event.get("args", {}).get(key, UNKNOWN)) for key in ("grid", "block"))
+            if not current:
+                origin_us = event["ts"]  # a float of microseconds since boot cannot hold a start plus a duration
+            start_ns = (event["ts"] - origin_us) * 1e3
+            current.append(Span(Signature(event["name"], grid, block), start_ns, start_ns + event["dur"] * 1e3))
+    return found
+
+
+def busy_ns(spans: Iterable[Span]) -> float:
+    """The time in which any of these ran. They come in order of their starts, and may overlap."""
+    total_ns = reached_ns = 0.0
+    for span in spans:
+        total_ns += max(span.end_ns - max(span.start_ns, reached_ns), 0)
+        reached_ns = max(reached_ns, span.end_ns)
+    return total_ns
 
 
 @cache
 def stopwatch() -> Stopwatch:
     return Stopwatch()
-
-
-def interleaved(pairs: Iterator[Sequence[Launch]]) -> Callable[[], np.ndarray]:
-    """A sampler that times the next pairs of launches as ABBA, so that drift and order favour neither."""
-
-    def sample() -> np.ndarray:
-        launches = [launch for turn in range(MIN_PAIRS) for launch in next(pairs)[:: -1 if turn % 2 else 1]]
-        times_ns = np.array(stopwatch().times_ns(launches)).reshape(-1, 2)
-        times_ns[1::2] = times_ns[1::2, ::-1]
-        return times_ns
-
-    return sample
-
-
-def measure(sample: Callable[[], np.ndarray]) -> Comparison:
-    """Sample until the interval is tight, or the verdict is plain and the time for precision is spent."""
-    began, batches = time.perf_counter(), []
-    while True:
-        batches.append(sample())
-        result, spent_s = compare(np.concatenate(batches)), time.perf_counter() - began
-        settled = result.verdict != "undecided" or result.half_width < NEGLIGIBLE / 2
-        allowed_s = ENOUGH_S if settled else PATIENT_S if result.pairs >= MANY_PAIRS else GIVE_UP_S
-        if result.half_width < TIGHT or spent_s > allowed_s:
-            return result

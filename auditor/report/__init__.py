@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from auditor.errors import InputError, printable
-from auditor.report import audit, data, diff, evidence, listing, page, text
+from auditor.report import audit, data, diff, evidence, listing, page, race, text
 from auditor.report.blocks import Heading, Paragraph
 from auditor.report.view import View
 
-_VIEWS: dict[Any, View] = {**audit.VIEWS, **diff.VIEWS, **evidence.VIEWS}
+_VIEWS: dict[Any, View] = {**audit.VIEWS, **diff.VIEWS, **evidence.VIEWS, **race.VIEWS}
 
 
 def render(result: Any, format: str = "table", full: bool = False) -> str:

@@ -45,7 +45,8 @@ def _table(rows: list[Row]) -> Table:
         return figure(time_ns / 1e3) if time_ns else ""
 
     a, b = (rows[0].a, rows[0].b) if max(len(rows[0].a), len(rows[0].b)) <= MAX_HEADER else ("first", "second")
-    b += " again" * (a == b)
+    if a == b:
+        b += " again"
     columns = {
         "M": [str(row.m) for row in rows],
         "N": [str(row.n) for row in rows],
@@ -69,7 +70,7 @@ def _remarks(rows: list[Row]) -> list[str]:
     """Each remark once, with the rows that it is about."""
     about = defaultdict(list)
     for row in rows:
-        remarks = row.notes + [f"Failed: {row.error}"] * bool(row.error)
+        remarks = [*row.notes, f"Failed: {row.error}"] if row.error else list(row.notes)
         if found := row.mismatch:
             remarks.append(
                 f"{found.differing:,} of {found.elements:,} outputs differ on seed {found.seed}, by up to "
@@ -82,22 +83,30 @@ def _remarks(rows: list[Row]) -> list[str]:
     ]
 
 
-def _method(evidence: Evidence) -> Iterator[str]:
-    versions = ", ".join(f"{name} {version}" for name, version in evidence.versions.items())
-    yield f"Device: {evidence.gpu}{f' ({evidence.arch})' * bool(evidence.arch)}. Versions: {versions}."
-    if any(row.speedup for row in evidence.rows):
-        yield (
-            "Times are medians of GPU time with a cold L2, both paths interleaved on the same inputs. "
-            "The speed-up and the verdict are the second path's."
-        )
-    else:
-        yield "Nothing was timed."
+def device_line(gpu: str, arch: str, versions: dict[str, str]) -> str:
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return f"Device: {f'{gpu} ({arch})' if arch else gpu}. Versions: {listed}."
+
+
+def bits_method(control_differs: bool | None) -> str:
     control = {
         True: " As a control, split-K against no split-K differs, as it must.",
         False: " The control FAILED: split-K against no split-K did not differ, so equal bits prove little here.",
         None: "",
     }
-    yield f"Outputs are poisoned, then compared as raw bytes on {len(SEEDS)} seeds.{control[evidence.control_differs]}"
+    return f"Outputs are poisoned, then compared as raw bytes on {len(SEEDS)} seeds.{control[control_differs]}"
+
+
+def _method(evidence: Evidence) -> Iterator[str]:
+    yield device_line(evidence.gpu, evidence.arch, evidence.versions)
+    if any(row.speedup for row in evidence.rows):
+        yield (
+            "Times are medians of the profiler's kernel times with the weights out of L2, both paths interleaved on "
+            "the same inputs. The speed-up and the verdict are the second path's."
+        )
+    else:
+        yield "Nothing was timed."
+    yield bits_method(evidence.control_differs)
     engines = {row.engine for row in evidence.rows}
     if "native" in engines:
         on_cpu = "native: the functions ran on the CPU, which says nothing of the bits that a GPU gives."

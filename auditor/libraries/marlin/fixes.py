@@ -1,0 +1,3 @@
+"""How to make vLLM use Marlin."""
+
+SWITCHES = {"marlin": "vLLM: --linear-backend marlin"}

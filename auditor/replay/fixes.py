@@ -1,0 +1,86 @@
+"""The files that put a race's remedies to use: tuning tables, and a policy that guards the switches."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from auditor.kernels.problem import Problem
+from auditor.libraries.engines import Setup, Tuned
+from auditor.replay.heat import Heat
+from auditor.replay.remedies import m_range, runs_of
+from auditor.replay.roster import ENGINES, TABLES
+from auditor.replay.standings import Entry, Kind, Race, RaceRow, Remedy
+from auditor.replay.track import Track
+from auditor.replay.worker import Failed
+
+POLICY_FILE, REPORT_FILE = "policy.yaml", "race.md"
+
+
+def make(race: Race, heats: Sequence[Heat], track: Track) -> dict[str, str]:
+    files: dict[str, str] = {}
+    tuned: dict[str, list[Tuned]] = defaultdict(list)
+    for remedy in race.remedies:
+        if remedy.kind in (Kind.TABLE, Kind.SWITCH_AND_TABLE):
+            for index, (_, entry) in zip(remedy.chosen, _results(race, remedy), strict=True):
+                leg = heats[index].leg
+                tuned[remedy.engine].append(
+                    Tuned(leg.problem, leg.m_min, leg.m_max, entry.settings, leg.total_ns, entry.records)
+                )
+    for engine, entries in tuned.items():
+        try:
+            files |= TABLES[engine].write([*entries, *_stock_elsewhere(engine, entries, track)], track.machine.gpu)
+        except Failed as error:
+            race.notes.append(
+                f"No table is written for {engine}, since its present choices could not be read: {error}."
+            )
+    if rules := list(_rules(race)):
+        policy = {"version": 1, "name": f"Winners of a race on {race.gpu}", "applies_to": {"arch": race.arch}}
+        files[POLICY_FILE] = yaml.safe_dump(policy | {"rules": rules}, sort_keys=False, width=120)
+    return files
+
+
+def _results(race: Race, remedy: Remedy) -> list[tuple[RaceRow, Entry]]:
+    rows = ((race.rows[index], name) for index, name in remedy.chosen.items())
+    return [(row, next(entry for entry in row.entries if entry.name == name)) for row, name in rows]
+
+
+def _stock_elsewhere(engine: str, entries: Sequence[Tuned], track: Track) -> Iterator[Tuned]:
+    """A new table replaces the library's own, so it keeps that one's choices at the sizes that were not raced."""
+    raced: dict[Problem, list[Tuned]] = defaultdict(list)
+    for entry in entries:
+        raced[entry.problem.weights].append(entry)
+    for weights, own in raced.items():
+        for m in (tokens * weights.top_k for tokens in ENGINES[engine].table_sizes):
+            if not any(entry.m_min <= m <= entry.m_max for entry in own):
+                problem = replace(weights, m=m)
+                yield Tuned(problem, m, m, track.candidates(engine, Setup(), problem)[0].settings)
+
+
+def _rules(race: Race) -> Iterator[dict[str, Any]]:
+    """For each weight, a rule that demands its best switch's kernels over the ranges of M in which they won."""
+    guarded = set()
+    for remedy in race.remedies:
+        if remedy.kind not in (Kind.SWITCH, Kind.SWITCH_AND_TABLE):
+            continue
+        wins = defaultdict(list)
+        for run in runs_of("faster", _results(race, remedy)):
+            wins[run[0][0].weight].append(run)
+        for weight in [each for each in wins if each not in guarded]:
+            guarded.add(weight)
+            _, n, k, dtype = weight
+            ranges = " or ".join("(m >= {} and m <= {})".format(*m_range(run)) for run in wins[weight])
+            speedups = ", ".join(f"{row.m}: {entry.speedup:.2f}" for run in wins[weight] for row, entry in run)
+            yield {
+                "id": f"{remedy.engine}-for-{dtype}-{n}x{k}",
+                "applies_to": {"dtype": dtype.partition("-")[0]},
+                "when": f"n == {n} and k == {k} and ({ranges})",
+                "expect": f"family in {list(ENGINES[remedy.engine].families)}",
+                # A switch that loses on the whole cannot be demanded; its wins need a change of dispatch.
+                "severity": "error" if remedy.saving_ns > 0 else "warning",
+                "reason": f"{remedy.engine} was faster than the kernel that ran (native, {race.gpu}).",
+                "evidence": [f"Speed-up by M: {speedups}"],
+                "advice": f"{remedy.how}.",
+            }
