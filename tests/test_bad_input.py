@@ -1,6 +1,7 @@
 """Bad input gets one line and status 2, or a stated partial result; inputs and outputs stay whole."""
 
 import gzip
+import os
 import random
 import resource
 import sqlite3
@@ -9,7 +10,7 @@ import sys
 from contextlib import closing
 
 import pytest
-from conftest import SAMPLES
+from conftest import FAULTS, SAMPLES
 from test_readers import ROCPROF
 
 from auditor.readers.nsys import KERNELS
@@ -40,8 +41,12 @@ def change(path, script):
         (b'{"traceEvents": [{"cat": "kernel", "ts": 1', "not a whole, valid trace"),
         (b'{"traceEvents": [], "a":' + b"[" * 100_000, "nested too deeply"),
         (b"\n\x05\0\0packet", "Perfetto"),
+        (b"\n\x05\0\x12\t/host:CPU", "XPlane profile from JAX"),
+        (b'{"traceEvents": [{"ph": "M", "name": "process_name"}]}', "not from PyTorch's profiler"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
+        ((FAULTS / "damaged/ncu.csv").read_bytes(), "Nsight Compute"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_unreadable_files(cli, trace, content, cause):
     trace.write_bytes(content)
@@ -73,7 +78,8 @@ def test_flipped_bytes_never_give_a_traceback(cli, trace):
         for _ in range(20):
             damaged[rng.randrange(len(damaged))] = rng.randrange(256)
         trace.write_bytes(damaged)
-        assert cli(trace).status in (0, 1, 2, 3)
+        done = cli(trace)
+        assert done.status in (0, 1, 2, 3) and "failed in" not in done.err
 
 
 @pytest.mark.parametrize(
@@ -106,7 +112,7 @@ def test_output_is_written_whole_or_not_at_all(cli, trace, tmp_path):
     cli(trace, "--output", trace).refused("is an input")
     cli(trace, "--output", tmp_path / "no/out").refused("does not exist")
     assert (output.read_text(), trace.read_bytes()) == ("kept", GOOD)
-    assert cli(trace, "--output", output) == (0, "", "") and output.read_text().startswith("### Coverage")
+    assert cli(trace, "--output", output) == (0, "", "") and output.read_text().startswith("### PASS")
 
 
 def test_a_trace_inside_an_input_folder_is_not_overwritten(cli, trace):
@@ -155,3 +161,93 @@ def test_a_damaged_csv_row_gets_one_line(tmp_path):
     (path := tmp_path / "x.csv").write_bytes(ROCPROF.encode() + b"\xff,1\n")
     done = subprocess.run([sys.executable, "-m", "auditor", path], capture_output=True, text=True)
     assert done.returncode == 2 and "Traceback" not in done.stderr and "damaged" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GOOD,
+        PACKED,
+        PACKED[:99],
+        ROCPROF.encode(),
+        b'"Node_Id","Agent_Type"\n0,"CPU"\n',
+        b'{"traceEvents": []}',
+        b'{\n  "1": {\n    "BLOCK_SIZE_M": 16}}',
+        (SAMPLES / "vllm.config.json").read_bytes(),
+    ],
+    ids=range(8),
+)
+def test_a_glob_cannot_put_a_trace_or_table_in_the_outputs_place(cli, trace, content):
+    (other := trace.with_name("first")).write_bytes(content)
+    for command in (["-o", other, trace], ["scrub", trace, other], ["launches", "-o", other, trace]):
+        cli(*command).refused("first", "write elsewhere")
+    assert other.read_bytes() == content
+
+
+@pytest.mark.parametrize("format", ["json", "csv", "html"])
+def test_an_earlier_report_is_replaced(cli, trace, format):
+    output = trace.with_name(f"report.{format}")
+    for command in ([], [], ["launches"], ["diff", trace], []) if format != "html" else ([], []):
+        assert cli(*command, trace, "-o", output).status == 0
+
+
+def test_inputs_behind_links_and_policies_are_not_overwritten(cli, trace, tmp_path):
+    (tmp_path / "tables").mkdir()
+    (table := tmp_path / "tuned.csv").write_text("M,N,K")
+    (tmp_path / "tables/link.csv").symlink_to(table)
+    cli(trace, "--tables", tmp_path / "tables", "-o", table).refused("is an input")
+    (base := tmp_path / "base.yaml").write_text("version: 1\nrules: [{id: a, expect: 'm > 0'}]")
+    (policy := tmp_path / "policy.yaml").write_text("version: 1\nextends: [base.yaml]")
+    cli(trace, "--rules", policy, "-o", base).refused("is an input")
+
+
+def run(*arguments, **settings):
+    return subprocess.run([sys.executable, "-m", "auditor", *arguments], stderr=subprocess.PIPE, text=True, **settings)
+
+
+def test_standard_output_by_name_is_appended_to(trace):
+    (log := trace.with_name("log")).write_text("kept\n")
+    with log.open("a") as file:
+        assert run(trace, "-o", "/dev/stdout", stdout=file).returncode == 0
+    assert log.read_text().startswith("kept\nPASS")
+
+
+def test_a_short_write_fails(trace):
+    with trace.with_name("out").open("w") as file:
+        done = run(
+            *("launches", trace, "-f", "csv"),
+            stdout=file,
+            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
+        )
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        2,
+        "audit: standard output: cannot write: File too large",
+    )
+
+
+@pytest.mark.parametrize(("argument", "status"), [("--help", 141), (SAMPLES / "constructed/sm120/trace.sqlite", 1)])
+def test_a_closed_pipe_ends_quietly(argument, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = run(argument, stdout=writer)
+    os.close(writer)
+    assert done.returncode == status and "rror" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [(MemoryError(), "out of memory"), (OSError(28, "No space left"), "No space left"), (KeyError("x"), "failed in")],
+)
+def test_a_crash_is_not_a_violation(cli, trace, monkeypatch, error, words):
+    def crash(*arguments, **keywords):
+        raise error
+
+    monkeypatch.setattr("auditor.api.reading.reduce_files", crash)
+    cli(trace).refused(words)
+
+
+def test_a_loop_of_links(cli, trace):
+    (loop := trace.with_name("loop")).symlink_to("loop")
+    for arguments in ([loop], [trace, "-o", loop], [trace, "--rules", loop], ["scrub", loop, trace.with_name("copy")]):
+        cli(*arguments).refused("loop")

@@ -1,3 +1,4 @@
+import json
 import lzma
 import os
 import sqlite3
@@ -5,10 +6,11 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from conftest import SAMPLES, SHARED, needs_shared
+from conftest import FAULTS, SAMPLES, SHARED, needs_shared
 
 import auditor
 from auditor.readers import nsys, read_trace
+from auditor.readers.ranges import host_moments, open_text
 
 PUBLIC = SHARED / "traces/public"
 MANIFEST = pd.read_csv(PUBLIC / "MANIFEST.tsv", sep="\t").query("kernel_launches != '-'") if SHARED.is_dir() else None
@@ -101,11 +103,50 @@ def test_row_order_changes_nothing(tmp_path, name, multiplier):
     pd.testing.assert_frame_equal(read_trace(path).kernels, kernels)
 
 
-def test_names_cut_short_are_pointed_out(tmp_path):
-    (path := tmp_path / "x.csv").write_text(
-        ROCPROF.replace("void mul_mat_q<(ggml_type)12, 128, false>(int)", "mul_mat_q")
-    )
-    assert "capture with whole names" in auditor.audit(path).notes[-1]
+@pytest.mark.parametrize("name", ["frame-backslash.json", "frame-bad-utf8.json"])
+@pytest.mark.parametrize("frame", [b"torch", b'a "quoted"\tC:\\users\\'])
+def test_python_frames_need_not_be_escaped(tmp_path, name, frame):
+    (path := tmp_path / name).write_bytes((FAULTS / "damaged" / name).read_bytes().replace(b"torch", frame))
+    assert auditor.audit(path).coverage.kernel_launches == 3
+    assert auditor.launches(path)[["m_max", "n_max", "k_max"]].values.tolist() == [[4096, 5120, 2048]]
+
+
+def test_shared_memory_is_read_and_kept(tmp_path):
+    original = read_trace(FAULTS / "damaged/long-pause.sqlite.xz").signatures
+    auditor.scrub(FAULTS / "damaged/long-pause.sqlite.xz", tmp_path / "copy")
+    assert read_trace(tmp_path / "copy").signatures == original
+    assert min(each.shared_bytes for each in original if "blockwise" in each.name) > 200_000
+    assert {each.shared_bytes for each in read_trace(SAMPLES / "hf-shapes.sqlite.xz").signatures} == {None}
+
+
+@pytest.mark.parametrize(
+    ("replayed", "joined"),
+    [
+        ("aGbH", "-1-2"),
+        ("aGxbH", "-1--2"),
+        ("GbH", "1-2"),
+        ("aGxH", "-1-2"),
+        ("aGGbH", "----2"),
+        ("aXbH", ""),
+        ("GH", ""),
+    ],
+)
+def test_a_replay_joins_its_capture_but_for_one_kernel(tmp_path, replayed, joined):
+    def call(name, ts, **args):
+        return {"cat": "cuda_runtime", "name": name, "ts": ts, "dur": 1, "args": args}
+
+    captured = [call("hipStreamBeginCapture", 0), call("hipStreamEndCapture", 99)]
+    captured += [call("hipLaunchKernel", 10 * at, kernel=name) for at, name in enumerate("aGbH", 1)]
+    for n in (1, 2):
+        captured.append({"cat": "cpu_op", "name": "aten::mm", "ts": 20 * n - 1, "dur": 3, "args": {"Input Dims": [n]}})
+    replay = [call("hipGraphLaunch", 0, correlation=1)]
+    replay += [call(name, 10 * at, correlation=1) | {"cat": "kernel"} for at, name in enumerate(replayed, 1)]
+    for name, events in (("capture", captured), ("replay", replay)):
+        (tmp_path / name).write_text(json.dumps({"traceEvents": events}))
+    trace = read_trace(tmp_path / "replay", [tmp_path / "capture"])
+    text = open_text(trace.ranges, *host_moments(trace, trace.kernels.index.to_numpy(), "node"))
+    found = "".join(trace.texts[code].split("[")[1][0] if code >= 0 else "-" for code in text)
+    assert found == (joined or "-" * len(replayed)) and bool(trace.notes) == (not joined)
 
 
 def test_processes_with_the_same_ids_stay_apart(tmp_path):

@@ -108,7 +108,9 @@ def _is_named_as_a_trace(path: Path) -> bool:
 def _choose_among_exports(kinds: dict[Path, Kind], found: Found) -> None:
     """An nsys report and its exports are one run. An export needs no nsys, so it is read unless it is stale."""
     reports = {run_of(path): path for path, kind in kinds.items() if kind is Kind.NSYS_REPORT}
-    exports = [path for path, kind in kinds.items() if kind in (Kind.DATABASE, Kind.NSYS_CSV) and run_of(path) in reports]
+    exports = [
+        path for path, kind in kinds.items() if kind in (Kind.DATABASE, Kind.NSYS_CSV) and run_of(path) in reports
+    ]
     stale = {path for path in exports if _is_newer(reports[run_of(path)], path)}
     exported = {run_of(path) for path in exports if path not in stale}
     for export in sorted(stale):
