@@ -14,7 +14,7 @@ from auditor.model.path import Path
 from auditor.model.peaks import _MODELS, data_sheet, peak
 from auditor.model.signature import Signature
 from auditor.model.step import Place, Site, Step
-from auditor.policy.findings import Finding
+from auditor.policy.findings import Finding, Flagged
 from auditor.policy.judgement import Judgement
 from auditor.policy.loading import load_policy
 from auditor.shapes.reduced import RankRun
@@ -34,7 +34,7 @@ LAUNCHES = 10
 def group(us, family="cublas-nvjet", on=H100, w="bf16", x=None, tile=(128, 128), workgroups=1024, **details):
     """`details` are sizes, fields of the Gemm or the Group, `math`, `process`, `tokens` and a site's name."""
     sizes = {axis: details.pop(axis) for axis in "mnk" if axis in details}
-    problem = {name: details.pop(name) for name in ("grouped", "experts", "top_k", "batch") if name in details}
+    problem = {name: details.pop(name) for name in ("grouped", "experts", "top_k", "batch", "ep") if name in details}
     gemm = Gemm(Shape.of("test", **sizes), Operand(number_type(w)), Operand(number_type(x or w)), **problem)
     path = Path(family, f"{tile[0]}x{tile[1]}", math=details.pop("math", "tensor"), tile_m=tile[0], tile_n=tile[1])
     site = Site(details.pop("site"), Place.OTHER, 0) if "site" in details else None
@@ -243,3 +243,16 @@ def test_a_rank_on_a_slower_path_is_found_without_shapes():
     ranks = [group(30, process=1), group(30, process=2), group(60, tile=(64, 128), process=3)]
     (suspect,) = surveyed(*ranks).suspects
     assert (suspect.rule, suspect.recoverable_ns) == ("ranks-disagree", 30_000 * LAUNCHES)
+
+
+def test_a_rank_has_its_share_of_the_pairs_under_expert_parallelism():
+    split = experts(200, "deepgemm", w="fp8", m=1024, n=4096, k=4096, experts=16, ep=8)
+    found = surveyed(split)
+    assert "about 8 rows" in found.suspects[0].reason
+    assert found.rates.of([split]).tflops == pytest.approx(2 * 128 * 4096 * 4096 / 200e6)
+
+
+def test_a_sign_sizes_the_headroom_of_a_finding_that_has_no_estimate():
+    simt = group(400, w="fp32", math="simt")
+    judgement = Judgement(findings=[Finding("any-id", "warning", [Flagged(simt)], expect="math == 'tensor'")])
+    assert surveyed(simt, judgement=judgement).headroom.explained_ns == 200_000 * LAUNCHES

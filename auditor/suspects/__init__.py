@@ -15,7 +15,7 @@ from auditor.shapes.reduced import RankRun
 from auditor.suspects.headroom import Headroom
 from auditor.suspects.rates import Rates
 from auditor.suspects.sign import Sign
-from auditor.suspects.signs import SIGNS
+from auditor.suspects.signs import SIGNS, slow_quantiser
 
 # A suspect is shown if it could win back this much. Two runs of one workload differ by as much.
 MIN_GEMM_SHARE, MIN_GPU_SHARE = 0.01, 0.0025
@@ -50,9 +50,12 @@ def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
     rates = Rates(groups)
     runs = {rank.rank: rank for rank in ranks}
     reported = {finding.expect for finding in judgement.findings}
+    signed = _flag(groups, rates)
+    judged = judgement.explained
     alike = defaultdict(list)
-    for sign, flagged in _flag(groups, rates, judgement.explained):
-        if sign.expect not in reported:  # more launches of what a rule already reports are no news
+    for sign, flagged in signed:
+        # More launches of what a rule already reports are no news.
+        if sign.group not in judged and sign.expect not in reported:
             alike[sign.rule, sign.group.path.family, sign.variant].append((sign, flagged))
     suspects = []
     for members in alike.values():
@@ -62,10 +65,26 @@ def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
     gemm_ns, kernel_ns = sum(group.total_ns for group in groups), sum(rank.kernel_ns for rank in ranks)
     least_ns = max(MIN_GEMM_SHARE * gemm_ns, MIN_GPU_SHARE * kernel_ns)
     shown = ranked([suspect for suspect in suspects if (suspect.recoverable_ns or 0) >= least_ns])
-    return Survey(shown, len(suspects) - len(shown), rates, Headroom(groups, rates, [*judgement.findings, *shown]))
+    quantiser_ns = sum(each.recoverable_ns or 0 for each in shown if each.rule == slow_quantiser.RULE)
+    headroom = Headroom(groups, rates, _explained(judgement.findings, shown, signed), quantiser_ns)
+    return Survey(shown, len(suspects) - len(shown), rates, headroom)
 
 
-def _flag(groups: Sequence[Group], rates: Rates, explained: Collection[Group]) -> list[tuple[Sign, Flagged]]:
+def _explained(
+    findings: list[Finding], suspects: list[Suspect], signed: list[tuple[Sign, Flagged]]
+) -> dict[Group, int]:
+    """The GEMM time that has a named cause. A sign sizes the findings for which a trace has no comparable launch."""
+    by_sign = {sign.group: flagged.recoverable_ns for sign, flagged in signed if sign.rule != slow_quantiser.RULE}
+    explained: dict[Group, int] = {}
+    for finding in (*findings, *(each for each in suspects if each.rule != slow_quantiser.RULE)):
+        for flagged in finding.flagged:
+            recoverable_ns = by_sign.get(flagged.group) if flagged.recoverable_ns is None else flagged.recoverable_ns
+            if recoverable_ns is not None:
+                explained[flagged.group] = max(explained.get(flagged.group, 0), recoverable_ns)
+    return explained
+
+
+def _flag(groups: Sequence[Group], rates: Rates) -> list[tuple[Sign, Flagged]]:
     """A group counts towards its first sign alone. A faster path that the trace itself shows sets the cost."""
     timed = [group for group in groups if group.time_ns and group.path.family != UNRECOGNISED]
     first: dict[Group, Sign] = {}
@@ -77,9 +96,8 @@ def _flag(groups: Sequence[Group], rates: Rates, explained: Collection[Group]) -
                 observed.setdefault(sign.group, sign)
     found = []
     for group, sign in first.items():
-        if group not in explained:
-            cost = observed.get(group, sign)
-            found.append((sign, Flagged(group, cost.instead, round(cost.saved_ns * group.launches))))
+        cost = observed.get(group, sign)
+        found.append((sign, Flagged(group, cost.instead, round(cost.saved_ns * group.launches))))
     return found
 
 

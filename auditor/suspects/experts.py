@@ -18,9 +18,9 @@ class Rows(NamedTuple):
     high: float
 
 
-def experts_read(pairs: float, experts: int) -> float:
-    """How many experts get a row, if each (token, expert) pair draws its expert at random."""
-    return experts * (1 - (1 - 1 / experts) ** pairs)
+def experts_read(pairs: float, experts: int, ep: int) -> float:
+    """How many of a rank's experts get a row, if each (token, expert) pair draws among those of all `ep` ranks."""
+    return experts * (1 - (1 - 1 / (experts * ep)) ** pairs)
 
 
 def tokens(group: Group) -> int | None:
@@ -40,7 +40,7 @@ def rows_per_expert(group: Group) -> Rows:
     pairs, experts, step_tokens = likely_pairs(group), group.gemm.experts, tokens(group)
     most = step_tokens or math.inf  # a token goes to an expert once
     if pairs and experts:
-        rows = min(pairs / experts_read(pairs, experts), most)
+        rows = min(pairs / group.gemm.ep / experts_read(pairs, experts, group.gemm.ep), most)
         return Rows(rows, rows)
     if step_tokens:
         return Rows(max(step_tokens * SPARSE_ROUTING, 1), min(step_tokens * DENSE_ROUTING + 1, most))

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from auditor.model.group import Group
-from auditor.policy.findings import Finding
 from auditor.suspects.rates import Rates
-from auditor.suspects.signs import slow_quantiser
 
 # A gap counts only beyond the scatter of good kernels about the fit: its upper quartile, or for a short launch,
 # what a profiler and a cold cache add to the fixed cost.
 SCATTER, SCATTER_NS = 0.07, 3000
+SHORT_NS = 10_000  # a shorter reachable time is mostly fixed cost, which varies too much for a gap to mean anything
 
 
 class Part(NamedTuple):
@@ -26,16 +25,9 @@ class Part(NamedTuple):
 class Headroom:
     """A launch's headroom is what a finding or suspect could recover, or else its gap to the reachable time."""
 
-    def __init__(self, groups: Sequence[Group], rates: Rates, findings: Iterable[Finding]) -> None:
-        explained: dict[Group, int] = {}
-        self.quantiser_ns = 0  # what could be won back from quantisers, which are no part of GEMM time
-        for finding in findings:
-            if finding.rule == slow_quantiser.RULE and finding.severity == "suspect":
-                self.quantiser_ns += finding.recoverable_ns or 0
-                continue
-            for flagged in finding.flagged:
-                if flagged.recoverable_ns is not None:
-                    explained[flagged.group] = max(explained.get(flagged.group, 0), flagged.recoverable_ns)
+    def __init__(self, groups: Sequence[Group], rates: Rates, explained: dict[Group, int], quantiser_ns: int) -> None:
+        """`explained` is the recoverable time of the groups that have a finding or a suspect."""
+        self.quantiser_ns = quantiser_ns  # what could be won back from quantisers, which are no part of GEMM time
         gaps = {group: _gap_ns(group, reachable.time_ns) for group, reachable in rates.reachable.items()}
         self._by_group = gaps | explained
         self.gemm_ns = sum(group.total_ns for group in groups)
@@ -63,5 +55,7 @@ class Headroom:
 
 
 def _gap_ns(group: Group, reachable_ns: float) -> int:
+    if reachable_ns < SHORT_NS:
+        return 0
     allowed_ns = reachable_ns + max(SCATTER * reachable_ns, SCATTER_NS)
     return max(round(group.total_ns - group.launches * allowed_ns), 0)

@@ -104,7 +104,7 @@ def work_at(group: Group, m: float, n: float, k: float) -> Work:
     flops = gemm.flops(m, n, k) * weights
     if gemm.grouped and not gemm.experts:
         return Work(flops, None)
-    read = experts_read(m, gemm.experts) if gemm.grouped and gemm.experts else 1
+    read = experts_read(m, gemm.experts, gemm.ep) if gemm.grouped and gemm.experts else 1
     return Work(flops, gemm.moved_bytes(m, n, k, read * weights))
 
 

@@ -56,9 +56,11 @@ def speeds(gpu: Gpu) -> Speeds | None:
         unit: rate * share * (NARROW_SHARE if unit in ("fp8", "int8", "fp4") else 1)
         for unit, rate in sheet.tflops.items()
     }
+    gb_per_s = sheet.gb_per_s * memory_share
     if measured := MEASURED.get(sheet.model):
-        return measured._replace(tflops=tflops | measured.tflops)
-    return Speeds(LAUNCH_NS, sheet.gb_per_s * memory_share, tflops)
+        # The MI300X's table has few large weights, and public traces of it show more bandwidth than they do.
+        return Speeds(measured.launch_ns, max(measured.gb_per_s, gb_per_s), tflops | measured.tflops)
+    return Speeds(LAUNCH_NS, gb_per_s, tflops)
 
 
 def widens_weights(gemm: Gemm) -> bool:

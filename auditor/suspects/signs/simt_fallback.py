@@ -12,7 +12,8 @@ from auditor.suspects.sign import Sign
 MIN_GAIN = 1.5  # GeForce parts run TF32 no faster than FP32
 USUAL_SPEEDUP = 2  # a cautious figure where sizes are unknown, since small GEMMs gain less than the units' ratio
 _FP32_REMEDY = Remedy(
-    "Use 16-bit operands, or if 10 bits of mantissa will do, allow TF32: torch.set_float32_matmul_precision('high')."
+    "Use 16-bit operands, or allow TF32 if the GPU has it and 10 bits of mantissa will do.",
+    pytorch="call torch.set_float32_matmul_precision('high').",
 )
 _REMEDY = Remedy("Pad the sizes to multiples of 8, and check that nothing turns the matrix units off.")
 
@@ -25,7 +26,7 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
         if m.high <= DECODE_ROWS or not (group.path.tile_m or m.low > DECODE_ROWS) or widens_weights(group.gemm):
             continue  # a matrix-vector product is bound by memory on any unit
         unit, sheet = "tf32" if weights.unit == "fp32" else "fp16", data_sheet(group.rank.gpu)
-        if sheet and sheet.tflops.get(unit, 0) >= MIN_GAIN * sheet.tflops["fp32"]:
+        if not sheet or sheet.tflops.get(unit, 0) >= MIN_GAIN * sheet.tflops["fp32"]:
             yield Sign(
                 "simt-fallback",
                 group,
