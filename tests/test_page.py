@@ -80,7 +80,7 @@ def test_a_real_engine_s_layer_steps_and_paths_are_drawn_whole(browse):
 def test_unknown_shapes_are_never_dropped_in_silence_or_given_a_size(browse, tmp_path):
     launches = [Launch(NVJET.format(128), us=900), sm120_gemm(300, 34816, 5120, swapped=False)._replace(us=100)]
     _, page = opened(browse, write(tmp_path / "t", launches, gpu("sm120")), weights=[(34816, 5120)])
-    assert "Draws 100 us, 10% of GEMM time. The rest has no known M." in subtitle(page, "against-m")
+    assert "Draws 100 us, 10% of GEMM time. 90% has no known M." in subtitle(page, "against-m")
     (trace,) = traces(page, "against-m")
     assert (trace["x"], trace["error_x"]["arrayminus"]) == ([384], [127]) and "M 257..384" in trace["hovertext"][0]
     assert bars_ms(page, "paths") == pytest.approx(1)

@@ -14,7 +14,7 @@ def page(title: str, blocks: Iterable[Block]) -> str:
     styles, scripts = ["blocks.css", "page.css"], ["page.js"]
     if any(isinstance(block, Explorer) for block in blocks):
         styles += ["explorer.css"]
-        scripts += ["rows.js", "plots.js", "explorer.js"]
+        scripts += ["rows.js", "plots.js", "bars.js", "markers.js", "steps.js", "explorer.js"]
     return Template(web_files("page.html")).substitute(
         title=escaped(title),
         style=web_files(*styles),

@@ -18,7 +18,8 @@ function cellNumber(text) {
 }
 
 function sortBy(header) {
-  const table = header.closest("table"), sign = header.ariaSort === "ascending" ? -1 : 1;
+  const table = header.closest("table");
+  const sign = header.ariaSort === "ascending" ? -1 : 1;
   const text = body => body.rows[0].cells[header.cellIndex].textContent;
   const byNumber = (a, b) => cellNumber(text(a)) - cellNumber(text(b));
   const byText = (a, b) => text(a).localeCompare(text(b));

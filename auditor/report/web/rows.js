@@ -38,12 +38,13 @@ function sumBy(rows, keyOf) {
   return [...members.values()].map(sum).sort((a, b) => b.ns - a.ns);
 }
 
-const rowKey = row => [row.phase, row.site, row.path, row.dtype, row.flag, row.n, row.k, row.batch, row.experts].join("\n");
+const rowKey = row =>
+  [row.phase, row.site, row.path, row.dtype, row.flag, row.n, row.k, row.batch, row.experts].join("\n");
 const shapeKey = row => [rowKey(row), row.shapes > 1, ...AXES.map(axis => sizes(row, axis))].join("\n");
 const totalNs = rows => rows.reduce((value, row) => value + row.ns, 0);
 
 /** Over the time for which it is known, or null. */
-const rate = (total, name) => total[`${name}_ns`] ? total[name] / total[`${name}_ns`] : null;
+const rate = (total, name) => (total[`${name}_ns`] ? total[name] / total[`${name}_ns`] : null);
 
 function tone(row) {
   if (!row.flag) return "";
@@ -54,21 +55,27 @@ const THREE_DIGITS = new Intl.NumberFormat("en", {minimumSignificantDigits: 3, m
 const TWO_DIGITS = new Intl.NumberFormat("en", {maximumSignificantDigits: 2});
 const WHOLE_NUMBER = new Intl.NumberFormat("en", {maximumFractionDigits: 0});
 
-const figure = value => value === null ? "" : (value && value < 100 ? THREE_DIGITS : WHOLE_NUMBER).format(value);
+const figure = value => (value === null ? "" : (value && value < 100 ? THREE_DIGITS : WHOLE_NUMBER).format(value));
 const count = (number, one, many = `${one}s`) => `${WHOLE_NUMBER.format(number)} ${number === 1 ? one : many}`;
-const duration = (ns, format = figure) => ns < 1e6 ? `${format(ns / 1e3)} us` : `${format(ns / 1e6)} ms`;
-const rough = ns => ns ? duration(ns, TWO_DIGITS.format) : "0";
+
+function duration(ns, format = figure) {
+  if (ns < 1e6) return `${format(ns / 1e3)} us`;
+  return ns < 1e11 ? `${format(ns / 1e6)} ms` : `${format(ns / 1e9)} s`;
+}
+
+const rough = ns => (ns ? duration(ns, TWO_DIGITS.format) : "0");
 
 /** Never rounds to 0% or 100% what is neither. */
 function share(part, whole = 1) {
   if (part === null) return "";
-  const percent = whole ? 100 * part / whole : 0;
+  const percent = whole ? (100 * part) / whole : 0;
   if (percent > 0 && percent < 1) return "<1%";
   return percent > 99 && percent < 100 ? ">99%" : `${Math.round(percent)}%`;
 }
 
 function sizes(row, axis) {
-  const low = row[`${axis}_min`], high = row[`${axis}_max`];
+  const low = row[`${axis}_min`];
+  const high = row[`${axis}_max`];
   if (high === Infinity) return "?";
   return low === high ? `${low}` : `${low}..${high}`;
 }
