@@ -170,9 +170,6 @@ function currentView() {
   const flagged = FILTERS.flagged.checked;
   const colour = VIEWS.colour.value;
   const rows = ROWS.filter(row => chosen.every(key => row[key] === filters[key]) && (row.flag || !flagged));
-    ...chosen.map(key => `${key} ${filters[key] || "unknown"}`),
-    ...(flagged ? ["flagged launches"] : []),
-  ];
   return {
     rows,
     filters,
