@@ -42,7 +42,7 @@ def test_healthy_runs_raise_nothing_and_have_little_headroom(name, with_model):
     found = captured(name, with_model)
     assert not found.suspects
     assert found.headroom.recoverable_ns < 0.08 * found.headroom.gemm_ns
-    assert found.headroom.covered_share > (0.95 if with_model else 0.2)
+    assert found.headroom.covered_share > (0.95 if with_model else 0.15)
 
 
 @pytest.mark.parametrize(

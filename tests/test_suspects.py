@@ -111,8 +111,8 @@ SIGNS = [
         group(5000, tile=(16, 128), workgroups=90_000, batch=512),
     ),
     ("small-tile-large-output", group(400, tile=(64, 64), m=4096, n=4096, k=4096), group(400, m=4096, n=4096, k=4096)),
-    ("launch-loop", group(20, gemms_in_layer=192), group(20, gemms_in_layer=3)),
-    ("launch-loop", group(60, on=A100, gemms_in_layer=24), group(900, on=A100, gemms_in_layer=24)),
+    ("launch-loop", group(20, workgroups=48, gemms_in_layer=192), group(20, workgroups=48, gemms_in_layer=3)),
+    ("launch-loop", group(60, on=A100, workgroups=112, gemms_in_layer=24), group(60, on=A100, gemms_in_layer=24)),
     (
         "slow-quantiser",
         group(20, w="fp8", m=1024, k=4096, quantiser_ns=400_000),
@@ -128,7 +128,7 @@ SIGNS = [
     ("simt-fallback", group(400, on=A100, w="fp32", math="simt"), group(400, on=V100, w="fp32", math="simt")),
     ("few-workgroups", group(400, workgroups=12), group(400, workgroups=120)),
     ("below-roofline", group(900, m=4096, n=4096, k=4096, batch=1), group(900, m=4096, n=4096, k=4096, batch=4)),
-    ("slow-site", layer(3000), layer(1300)),
+    ("slow-site", layer(1900), layer(1300)),
 ]
 
 

@@ -1,7 +1,7 @@
 """What a run shows without any rule: its rates, its headroom, and likely misroutes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import yaml

@@ -10,7 +10,8 @@ from auditor.suspects.rates import Rates
 from auditor.suspects.sign import Sign
 
 MIN_PEERS = 2
-MAX_RATIO = 0.55  # of its peers' median share. Healthy sites in traces/vllm stay above 0.6
+# Of the median share of its peers. Healthy sites in traces/vllm stay above 0.9 and 0.7.
+MAX_RATIO = {"compute": 0.75, "memory": 0.6}
 MIN_NS = 15_000  # a shorter launch is mostly fixed cost, which the fit knows least well
 REMEDY = Remedy("Time other kernels on this weight, and check that its N and K are multiples of 128.")
 
@@ -30,7 +31,7 @@ def _slow(sites: dict[str, list[Group]], rates: Rates) -> Iterator[Sign]:
     by_site = {name: rates.of(members) for name, members in sites.items()}
     usual = statistics.median(rate.share or 0 for rate in by_site.values())
     for name, rate in by_site.items():
-        if not rate.share or rate.share > MAX_RATIO * usual:
+        if not rate.share or not rate.bound or rate.share > MAX_RATIO[rate.bound] * usual:
             continue
         reason = (
             f"Where {rate.bound} bounds them, the GEMMs of {name} reach {rate.share:.0%} of what this GPU can, "
@@ -39,5 +40,6 @@ def _slow(sites: dict[str, list[Group]], rates: Rates) -> Iterator[Sign]:
         for group in sites[name]:
             saved = group.mean_ns - rates.reachable[group].time_ns / usual
             if saved > 0 and group.mean_ns >= MIN_NS:
-                expect = f"duration_us <= {(group.mean_ns - saved) / MAX_RATIO / 1e3:.0f}" if group.shape.exact else ""
+                limit_us = (group.mean_ns - saved) / MAX_RATIO[rate.bound] / 1e3
+                expect = f"duration_us <= {limit_us:.0f}" if group.shape.exact else ""
                 yield Sign("slow-site", group, reason, REMEDY, saved, "", expect, variant=name)
