@@ -8,7 +8,6 @@ from auditor.model.group import Group
 from auditor.model.step import Place
 from auditor.postmortem.pairs import Basis, Pair, Pairing, Routes, same_other_kernels, same_weight, timeline_of
 from auditor.shapes.reduced import RankRun
-from auditor.shapes.timeline import BUSY
 
 MAX_PADDING = 128  # the largest multiple to which libraries round M
 MAX_STRAY_SHARE = 0.02  # of GEMM time; two captures of one workload may begin or end a few launches apart
@@ -25,8 +24,7 @@ def in_full(before: RankRun, after: RankRun, routes: Routes) -> Pairing | None:
         return None
     pairing = _aligned(before, after, routes, slice(None), 1)
     if pairing and np.array_equal(ours.step_kind >= 0, theirs.step_kind >= 0):
-        our_ns, their_ns = (each.time_ns[:, BUSY].sum(axis=1) for each in (ours, theirs))
-        pairing.step_speedups = np.divide(our_ns, their_ns, out=np.full(len(our_ns), np.nan), where=their_ns > 0)
+        pairing.like_steps_ns = theirs.time_ns
     return pairing
 
 

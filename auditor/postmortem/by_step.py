@@ -15,12 +15,17 @@ from auditor.model.group import Group
 from auditor.model.step import Phase, Place
 from auditor.postmortem import curves
 from auditor.postmortem.curves import MEMORY_BOUND_ROWS, Interpolation, Point
-from auditor.postmortem.pairs import Pair, Pairing, Routes, same_weight, timeline_of, with_weight_of
+from auditor.postmortem.pairs import Basis, Pair, Pairing, Routes, same_weight, timeline_of, with_weight_of
 from auditor.shapes.reduced import RankRun
 from auditor.shapes.timeline import BUSY, Part
 
 BASIS = "step by step"
-MIN_LIKE_SHARE = 0.25  # of the work of each run; with less, the runs are compared shape by shape
+# With fewer like steps, and less of the work in them, the runs are compared shape by shape.
+MIN_LIKE_STEPS = 4
+MIN_LIKE_WORK = 0.25
+# A size between two others has a wave or a tile more or less than a line through them says. On the H100 captures, that
+# puts a step's GEMMs out by about a tenth.
+ESTIMATE_ERROR = 0.1
 
 
 @dataclass
@@ -40,7 +45,9 @@ def by_step(before: RankRun, after: RankRun, routes: Routes) -> Pairing | None:
     like = _like_steps(before, after)
     before_weights = like.reached.astype(float)
     compared_share = _share_of_work(before, before_weights)
-    if min(compared_share, _share_of_work(after, _like_steps(after, before).reached)) < MIN_LIKE_SHARE:
+    has_like_before = _like_steps(after, before).reached
+    like_steps = max(_steps_of_kind(before) @ like.reached, _steps_of_kind(after) @ has_like_before)
+    if like_steps < MIN_LIKE_STEPS and compared_share < MIN_LIKE_WORK:
         return None
     our_steps, their_steps = _steps_of_kind(before), _steps_of_kind(after).clip(min=1)
     wanted = np.bincount(like.lower, like.lower_weight * our_steps, len(their_steps))
@@ -66,20 +73,31 @@ def by_step(before: RankRun, after: RankRun, routes: Routes) -> Pairing | None:
     for pair in pairs:
         _excuse_other_m(pair)
 
-    unshared = (site for key, site in their_sites.items() if key not in shared)
-    unshared_ns = sum(after_weights[kind] * time_ns for site in unshared for kind, time_ns in site.time_ns.items())
-    their_step_ns = np.bincount(theirs.step_kind % len(their_steps), theirs.time_ns[:, BUSY].sum(axis=1)) / their_steps
-    expected_ns = like.of(their_step_ns)[ours.step_kind]
+    unshared_ns = np.zeros(len(their_steps))  # by kind, at sites that only the run after has
+    for key in their_sites.keys() - set(shared):
+        unshared_ns[list(their_sites[key].time_ns)] += list(their_sites[key].time_ns.values())
+    like_ns = np.column_stack([like.of(_by_kind(after, theirs.time_ns[:, part]) / their_steps) for part in Part])
+    kinds = np.array([pair.step_kind for pair in pairs], int)
+    paired_ns = np.bincount(kinds, [pair.after_ns for pair in pairs], len(our_steps))
+    estimated_ns = np.bincount(kinds, [pair.after_ns if pair.basis == Basis.ESTIMATED else 0 for pair in pairs])
+    like_ns[:, Part.GEMM] = paired_ns / our_steps.clip(min=1) * like.reached + like.of(unshared_ns / their_steps)
     return Pairing(
         basis=BASIS,
         pairs=pairs,
         matched_share=min(_share_at(our_sites, shared), _share_at(their_sites, shared)),
         before_weights=before_weights,
         after_weights=after_weights,
-        after_gemm_ns=sum(pair.after_ns for pair in pairs) + unshared_ns,
-        compared_share=compared_share,
-        step_speedups=ours.time_ns[:, BUSY].sum(axis=1) / np.where(expected_ns > 0, expected_ns, np.nan),
+        after_gemm_ns=paired_ns.sum() + after_weights @ unshared_ns,
+        compared_shares=(compared_share, _share_of_work(after, has_like_before)),
+        gemm_variance=float(((ESTIMATE_ERROR * estimated_ns) ** 2).sum()),
+        like_steps_ns=like_ns[ours.step_kind],
     )
+
+
+def _by_kind(run: RankRun, of_steps: Column) -> Column:
+    """Totals, with a last for what lies outside steps."""
+    rows = len(run.steps.kinds) + 1
+    return np.bincount(timeline_of(run).step_kind % rows, of_steps, rows)
 
 
 def _steps_of_kind(run: RankRun) -> Column:
@@ -159,7 +177,9 @@ def _same_depth(before: RankRun, after: RankRun, sites: list[tuple[_Site, _Site]
 def _points(run: RankRun, site: _Site, routes: list[int], wanted: Column) -> list[Point]:
     tokens, steps = (_tokens_of_kind(run) * wanted).tolist(), _steps_of_kind(run).tolist()
     return [
-        Point(tokens[kind], routes[index], steps[kind], site.time_ns[kind], site.launches[kind], run.groups[index])
+        Point(
+            tokens[kind], routes[index], steps[kind], site.time_ns[kind], site.launches[kind], run.groups[index], kind
+        )
         for kind, index in site.costliest.items()
         if tokens[kind]
     ]

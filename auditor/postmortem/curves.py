@@ -11,8 +11,9 @@ from auditor.model.group import Group
 from auditor.postmortem.pairs import Basis, Pair, with_weight_of
 
 MEMORY_BOUND_ROWS = 256  # up to about here a GEMM's time is that of reading its weights, and beyond it grows with M
-BETWEEN_REACH = 2  # a size between two that ran is interpolated if one of them is within this factor
-END_REACH = 1.25  # beyond the sizes that ran, only this far
+# Time is no straight line in M over a wide range, so a size is estimated only from sizes within these factors of it.
+BETWEEN_REACH = 2  # with one on either side
+NEAR_REACH = 1.25  # or else the nearest
 WINDOW = 8  # sizes within this factor show whether a path is still in use
 CHANCE = 0.01  # below this, a path's absence from the other run is no accident
 
@@ -24,6 +25,7 @@ class Point(NamedTuple):
     time_ns: float  # of all of them
     launches: float
     group: Group
+    step_kind: int = -1
 
 
 @dataclass
@@ -57,7 +59,8 @@ def interpolate(known: Column, wanted: Column) -> Interpolation:
     upper_weight = np.divide(wanted - low, high - low, out=np.zeros(len(wanted)), where=between)
     growth = np.maximum(wanted, MEMORY_BOUND_ROWS) / np.maximum(low, MEMORY_BOUND_ROWS)
     lower_weight = np.where(between, 1 - upper_weight, growth)
-    reached = np.minimum(_apart(wanted, low), _apart(wanted, high)) <= np.where(between, BETWEEN_REACH, END_REACH)
+    apart = np.array([_apart(wanted, low), _apart(wanted, high)])
+    reached = (apart.min(axis=0) <= NEAR_REACH) | (between & (apart.max(axis=0) <= BETWEEN_REACH))
     return Interpolation(lower, upper, lower_weight * reached, upper_weight * reached)
 
 
@@ -148,7 +151,9 @@ def compare(ours: list[Point], theirs: list[Point], families: list[str]) -> Comp
 def estimated(ours: Point, nearest: Point, after_ns: float) -> Pair:
     sizes = with_weight_of(ours.group.shape.hull, nearest.group.shape.hull)
     routes = ours.route, nearest.route
-    return Pair(ours.group, nearest.group, sizes, ours.launches, ours.time_ns, after_ns, routes, Basis.ESTIMATED)
+    return Pair(
+        ours.group, nearest.group, sizes, ours.launches, ours.time_ns, after_ns, routes, Basis.ESTIMATED, ours.step_kind
+    )
 
 
 def _at_one_size(ours: list[Point], theirs: list[Point]) -> list[Pair]:
@@ -164,7 +169,9 @@ def _at_one_size(ours: list[Point], theirs: list[Point]) -> list[Pair]:
             sizes = with_weight_of(point.group.shape.hull, other.group.shape.hull)
             times_ns = share * point.time_ns, other.time_ns * point.count / count
             routes = point.route, other.route
-            pairs.append(Pair(point.group, other.group, sizes, share * point.launches, *times_ns, routes, basis))
+            pairs.append(
+                Pair(point.group, other.group, sizes, share * point.launches, *times_ns, routes, basis, point.step_kind)
+            )
     return pairs
 
 

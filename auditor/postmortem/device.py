@@ -38,7 +38,7 @@ class DeviceDiff:
 
 def compare_device(before: RankRun, after: RankRun, waited: tuple[float, float], catalogue: Catalogue) -> DeviceDiff:
     pairing = _pairing(before, after, catalogue.routes(before, after))
-    return DeviceDiff(before, after, pairing, split(timeline_of(before), timeline_of(after), pairing, waited))
+    return DeviceDiff(before, after, pairing, split(before, after, pairing, waited))
 
 
 def _pairing(before: RankRun, after: RankRun, routes: Routes) -> Pairing:

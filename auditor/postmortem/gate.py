@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from auditor.postmortem.by_step import MIN_LIKE_WORK
 from auditor.postmortem.device import DeviceDiff
 from auditor.postmortem.split import CAUSES, GEMM, WORK
 
@@ -28,20 +29,37 @@ class Gate:
 
 
 def apply_gate(devices: Sequence[DeviceDiff], has_gaps: bool, limit_percent: float, measure: Measure) -> Gate:
-    def percent(device: DeviceDiff, with_mix: bool = True) -> float:
-        change = device.split.total(_CAUSES[measure])
-        mix_ns = 0 if with_mix or device.pairing.same_work else device.split.causes["shape-mix"].delta_ns
-        return 100 * round(change.delta_ns - mix_ns) / max(change.before_ns, 1)
+    kinds = _CAUSES[measure]
+    worst = max(devices, key=lambda device: _percent(device, kinds, kinds))
+    percent = _percent(worst, kinds, kinds)
+    if percent > limit_percent:
+        sure = measure == Measure.wall or any(
+            _percent(each, _sure(each, kinds), kinds) > limit_percent for each in devices
+        )
+        doubt = "" if sure else "the runs did different work, which may explain it; capture the same workload twice"
+        return Gate(measure, limit_percent, worst, percent, 3 if doubt else 1, doubt)
+    doubt = "a capture is incomplete" if has_gaps else _unseen(devices, limit_percent, measure)
+    return Gate(measure, limit_percent, worst, percent, 3 if doubt else 0, doubt)
 
-    worst = max(devices, key=percent)
-    fails = percent(worst) > limit_percent
-    doubt = ""
-    if measure != Measure.wall and fails != any(percent(device, with_mix=False) > limit_percent for device in devices):
-        doubt = "the runs have different shapes, and those decide it; capture the same workload twice"
-    elif has_gaps and not fails:
-        doubt = "a capture is incomplete"
-    elif (
-        measure == Measure.gemm and not fails and any(each.before.hidden_ns or each.after.hidden_ns for each in devices)
-    ):
-        doubt = "graphs hide GEMMs; capture with --cuda-graph-trace=node"
-    return Gate(measure, limit_percent, worst, percent(worst), 3 if doubt else int(fails), doubt)
+
+def _percent(device: DeviceDiff, counted: Sequence[str], kinds: Sequence[str]) -> float:
+    return 100 * round(device.split.total(counted).delta_ns) / max(device.split.total(kinds).before_ns, 1)
+
+
+def _sure(device: DeviceDiff, kinds: Sequence[str]) -> Sequence[str]:
+    """The causes whose change owes nothing to another workload or to an estimate's error."""
+    if device.pairing.observed and device.pairing.same_work:
+        return kinds
+    return [kind for kind in device.split.real_causes(kinds) if kind != "shape-mix" or device.pairing.same_work]
+
+
+def _unseen(devices: Sequence[DeviceDiff], limit_percent: float, measure: Measure) -> str:
+    """Where a regression could hide, though the total is within the limit."""
+    kinds = _CAUSES[measure]
+    if measure == Measure.gemm and any(each.before.hidden_ns or each.after.hidden_ns for each in devices):
+        return "graphs hide GEMMs; capture with --cuda-graph-trace=node"
+    if any(min(each.pairing.compared_shares) < MIN_LIKE_WORK for each in devices):
+        return "most of one run's work has no like in the other; capture the same workload twice"
+    if measure != Measure.wall and any(_percent(each, _sure(each, kinds), kinds) > limit_percent for each in devices):
+        return "a lighter workload hides a larger regression; capture the same workload twice"
+    return ""

@@ -1,5 +1,6 @@
 """Names the kernels, other than GEMMs, whose time moved."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -58,7 +59,19 @@ def moved_kernels(sides: Iterable[tuple[OtherTimes, Column, OtherTimes, Column]]
             kernel.after_launches += launches
             kernel.after_ns += time_ns
     moved = [k for k in kernels.values() if abs(k.delta_ns) > max(LEAST_SHARE * work_ns, DRIFT * k.before_ns)]
-    return sorted(moved, key=lambda kernel: -abs(kernel.delta_ns))
+    return _without_renamed(sorted(moved, key=lambda kernel: -abs(kernel.delta_ns)))
+
+
+def _without_renamed(moved: list[MovedKernel]) -> list[MovedKernel]:
+    """A compiler names a kernel after its neighbours too. One that goes as its equal comes has not moved."""
+    kept = list(moved)
+    for gone in (kernel for kernel in moved if not kernel.after_launches):
+        for new in (kernel for kernel in kept if not kernel.before_launches and kernel.kind == gone.kind):
+            as_often = math.isclose(gone.before_launches, new.after_launches, rel_tol=DRIFT)
+            if as_often and math.isclose(gone.before_ns, new.after_ns, rel_tol=DRIFT):
+                kept = [kernel for kernel in kept if kernel is not gone and kernel is not new]
+                break
+    return kept
 
 
 def _by_name(others: OtherTimes, weights: Column) -> dict[tuple[str, str], list[float]]:

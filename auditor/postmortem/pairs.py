@@ -36,6 +36,7 @@ class Pair:
     after_ns: float
     routes: tuple[int, int]  # before and after, as a Catalogue numbers them
     basis: Basis = Basis.OBSERVED
+    step_kind: int = -1  # before, where steps are compared
 
     @property
     def path_changed(self) -> bool:
@@ -57,9 +58,9 @@ class Pairing:
     after_weights: Column
     after_gemm_ns: float
     same_work: bool = True  # otherwise only its amount is the same, and the shapes may differ
-    compared_share: float = 1  # of the work before; steps that the run after has nothing like are left out
-    gemm_variance: float = 0  # of the change in GEMM time, in square nanoseconds, where launches pair one to one
-    step_speedups: Column | None = None  # for each row of the timeline before; NaN where it has no like step
+    compared_shares: tuple[float, float] = (1, 1)  # of the work before and after that has a like in the other run
+    gemm_variance: float = 0  # of the change in GEMM time, in square nanoseconds, from its launches or its estimates
+    like_steps_ns: Column | None = None  # for each row of Timeline.time_ns before, what the run after takes; or 0
 
     @cached_property
     def observed(self) -> bool:

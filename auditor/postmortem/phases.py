@@ -50,12 +50,17 @@ def compare_phases(before: RankRun, after: RankRun, pairing: Pairing) -> list[Ph
     found = []
     for phase in (Phase.PREFILL, Phase.DECODE, Phase.UNKNOWN):
         ours, theirs = _rows(before, phase), _rows(after, phase)
-        speedups = np.empty(0) if pairing.step_speedups is None else pairing.step_speedups[ours]
-        speedups = speedups[np.isfinite(speedups)]
         if len(ours) or len(theirs):
-            speedup = Spread.of(speedups) if len(speedups) else None
+            speedup = _speedup(before, ours, pairing)
             found.append(PhaseDiff(phase, _times(before, ours), _times(after, theirs), speedup))
     return found
+
+
+def _speedup(before: RankRun, rows: Column, pairing: Pairing) -> Spread | None:
+    if pairing.like_steps_ns is None:
+        return None
+    old_ns, new_ns = (each[rows, BUSY].sum(axis=1) for each in (timeline_of(before).time_ns, pairing.like_steps_ns))
+    return Spread.of(old_ns[new_ns > 0] / new_ns[new_ns > 0]) if new_ns.any() else None
 
 
 def _rows(run: RankRun, phase: Phase) -> Column:

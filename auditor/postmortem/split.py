@@ -1,5 +1,6 @@
 """Both runs' time by cause, and how much of each change may be noise."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from auditor.columns import Column
 from auditor.postmortem import by_step
-from auditor.postmortem.pairs import Pairing
-from auditor.shapes.timeline import Part, Timeline
+from auditor.postmortem.pairs import Pairing, timeline_of
+from auditor.shapes.reduced import RankRun
+from auditor.shapes.timeline import OtherTimes, Part, Timeline
 
 CAUSES = {
     "path-change": "shapes that changed path",
@@ -38,6 +40,9 @@ KERNEL_PARTS = {
 DRIFT = 0.05
 LEAST_CHANGE = 0.02
 STANDARD_ERRORS = 2
+# Attention follows the lengths of the contexts, which no trace shows. Between the halves of one capture, it differs by up
+# to a third in like steps.
+CONTEXT_DRIFT = 0.5
 
 
 @dataclass(frozen=True)
@@ -94,26 +99,26 @@ def mean(splits: Sequence[Split]) -> Split:
     )
 
 
-def split(ours: Timeline, theirs: Timeline, pairing: Pairing, waited: tuple[float, float]) -> Split:
+def split(before: RankRun, after: RankRun, pairing: Pairing, waited: tuple[float, float]) -> Split:
     """`waited` is the share of communication time, before and after, that was spent waiting for other ranks."""
-    old, new = _weighted(ours, pairing.before_weights), _weighted(theirs, pairing.after_weights)
+    old = _weighted(timeline_of(before), pairing.before_weights)
+    new = _weighted(timeline_of(after), pairing.after_weights)
     new[Part.GEMM] = pairing.after_gemm_ns
-    variance = _variance(ours, pairing.before_weights) + _variance(theirs, pairing.after_weights)
-    variance[Part.GEMM] = variance[Part.GEMM] or pairing.gemm_variance
-    chance_ns = STANDARD_ERRORS * np.sqrt(variance)
-    if (
-        pairing.basis == by_step.BASIS
-    ):  # attention follows the lengths of the contexts, which a schedule shifts together
-        chance_ns[Part.ATTENTION] *= np.sqrt(np.count_nonzero(ours.step_kind >= 0))
+    chance_ns = _chance_ns(before, after, pairing)
     least_ns = LEAST_CHANGE * min(old[: Part.IDLE_IN_STEPS].sum(), new[: Part.IDLE_IN_STEPS].sum())
 
     def change(before_ns: float, after_ns: float, part: Part, drift: float = DRIFT) -> Change:
-        return Change(float(before_ns), float(after_ns), float(max(drift * before_ns, chance_ns[part], least_ns)))
+        return Change(
+            float(before_ns), float(after_ns), max(math.hypot(drift * before_ns, chance_ns[part]), float(least_ns))
+        )
 
     changed = _sum([Change(pair.before_ns, pair.after_ns) for pair in pairing.pairs if pair.path_changed])
     kept = _sum([Change(pair.before_ns, pair.after_ns) for pair in pairing.pairs if not pair.path_changed])
     path_drift = _path_drift(kept, old[Part.GEMM]) if pairing.observed else DRIFT
     rest_ns = old[Part.GEMM] - changed.before_ns - kept.before_ns, new[Part.GEMM] - changed.after_ns - kept.after_ns
+    if not pairing.same_work:  # another mix of shapes moves the other kernels about as much as it moves the GEMMs
+        mix = abs(rest_ns[1] - rest_ns[0]) / max(old[Part.GEMM], 1)
+        chance_ns[Part.ATTENTION : Part.IDLE_IN_STEPS] += 2 * mix * old[Part.ATTENTION : Part.IDLE_IN_STEPS]
     causes = {
         "path-change": change(changed.before_ns, changed.after_ns, Part.GEMM, path_drift),
         "speed-change": change(kept.before_ns, kept.after_ns, Part.GEMM),
@@ -137,10 +142,36 @@ def _weighted(timeline: Timeline, weights: Column) -> Column:
     return time_ns
 
 
-def _variance(timeline: Timeline, weights: Column) -> Column:
-    """Of each Part's total, from how far the steps of one kind differ among themselves."""
-    whole = timeline.step_kind >= 0
-    kind, time_ns = timeline.step_kind[whole], timeline.time_ns[whole]
+def _chance_ns(before: RankRun, after: RankRun, pairing: Pairing) -> Column:
+    """For each Part, the change that the spread over steps could explain."""
+    ours_ns, like_ns = timeline_of(before).time_ns, pairing.like_steps_ns
+    by_steps = pairing.basis == by_step.BASIS
+    if like_ns is None or by_steps:
+        variance = _variance(before, ours_ns, pairing.before_weights)
+        variance += _variance(after, timeline_of(after).time_ns, pairing.after_weights)
+    else:  # the steps pair one to one, so what they have in common cancels
+        variance = _variance(before, like_ns - ours_ns, pairing.before_weights)
+    if by_steps or not variance[Part.GEMM]:
+        variance[Part.GEMM] += pairing.gemm_variance
+    chance_ns = STANDARD_ERRORS * np.sqrt(variance)
+    if by_steps and _same_attention(timeline_of(before).others, timeline_of(after).others):
+        chance_ns[Part.ATTENTION] += (
+            CONTEXT_DRIFT * _weighted(timeline_of(before), pairing.before_weights)[Part.ATTENTION]
+        )
+    return chance_ns
+
+
+def _same_attention(ours: OtherTimes, theirs: OtherTimes) -> bool:
+    """Whether the costliest attention kernel before also runs after."""
+    time_ns = np.bincount(ours.name, ours.time_ns * (ours.part == Part.ATTENTION))
+    return bool(time_ns.any()) and ours.names[time_ns.argmax()] in theirs.names
+
+
+def _variance(run: RankRun, time_ns: Column, weights: Column) -> Column:
+    """Of each column's weighted total, from how far the steps of one known size differ among themselves."""
+    step_kind = timeline_of(run).step_kind
+    sized = np.array([*(bool(kind.tokens) for kind in run.steps.kinds), False])[step_kind]
+    kind, time_ns = step_kind[sized], time_ns[sized]
     steps = np.bincount(kind)[kind]
     variance = np.zeros(len(Part))
     for part in Part:

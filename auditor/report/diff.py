@@ -49,7 +49,7 @@ def _details(diff: Diff, full: bool) -> Iterator[Block]:
     yield from _gemms(focus, where, limit, full)
     if focus.moved_kernels:
         yield Heading(f"Other kernels that moved{where}, in ms")
-        yield tables.other_kernels(focus, limit if full else BRIEF_KERNELS)
+        yield tables.other_kernels(focus, limit if full else BRIEF_KERNELS, full)
     if diff.bits:
         yield from _bits(diff, limit)
     if gate := diff.gate:

@@ -12,7 +12,7 @@ from auditor.report.blocks import MAX_ROWS, Row, Table
 from auditor.report.diff_words import idle_parts, rank_name
 from auditor.report.words import count, figure, sizes
 
-MAX_NAME = 60  # characters of a kernel's name
+NARROW_NAME, WIDE_NAME = 40, 80  # characters of a kernel's name
 _SHOWN_NS = 500  # less is 0.000 ms
 
 
@@ -85,7 +85,7 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
 def by_m(bands: Sequence[Band], gpus: int, limit: int) -> Table:
     shown = bands[:limit]
     columns = {
-        "path": [change_name(band) for band in shown],
+        "path": _changes(shown),
         "M": [sizes(band.sizes.m) for band in shown],
         **_times(shown, gpus),
         "after is": [band.verdict for band in shown],
@@ -114,10 +114,11 @@ def gemms(bands: Sequence[Band], gpus: int, limit: int, wide: bool) -> Table:
     return table(columns, ["site", "type", "path"], more(len(bands), limit))
 
 
-def other_kernels(diff: Diff, limit: int) -> Table:
+def other_kernels(diff: Diff, limit: int, wide: bool) -> Table:
     kernels = diff.moved_kernels[:limit]
+    width = WIDE_NAME if wide else NARROW_NAME
     columns = {
-        "kernel": [k.name if len(k.name) <= MAX_NAME else k.name[: MAX_NAME - 3] + "..." for k in kernels],
+        "kernel": [k.name if len(k.name) <= width else k.name[: width - 3] + "..." for k in kernels],
         "cause": [k.kind.removesuffix("-kernels") for k in kernels],
         "before": [ms(k.before_ns) for k in kernels],
         "after": [ms(k.after_ns, diff.observed) for k in kernels],
@@ -159,12 +160,15 @@ def bits(rows: Sequence[Bits], limit: int) -> Table:
     return table(columns, ["paths", "bits", "engine"], more(len(rows), limit))
 
 
-def change_name(band: Band) -> str:
-    """The libraries' kernels, or the two paths if the band has no others."""
-    pair = band.costliest
-    old, new = pair.before.path.family, pair.after.path.family
-    name = paths(band) if _distinct_paths(band) == 1 else f"{old} > {new}" if old != new else f"{old}, other settings"
-    return f"experts: {name}" if is_experts(pair) else name
+def _changes(bands: Sequence[Band]) -> list[str]:
+    """The two paths where each band has just those, and otherwise their families."""
+    simple = all(_distinct_paths(band) == 1 for band in bands)
+    names = []
+    for band in bands:
+        old, new = band.costliest.before.path.family, band.costliest.after.path.family
+        name = paths(band) if simple else f"{old} > {new}" if old != new else f"{old}, other settings"
+        names.append(f"experts: {name}" if is_experts(band.costliest) else name)
+    return names
 
 
 def paths(band: Band) -> str:

@@ -12,6 +12,7 @@ from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
 from auditor.report.words import count, duration, share
 
 IDLE_NAMES = {"in-steps": "inside steps", "between-steps": "between steps", "pauses": "in pauses"}
+MOST_WORK = 0.9  # a lead sentence about less says how much
 _MEASURES = {Measure.busy: "the GPU's work", Measure.gemm: "GEMM time", Measure.wall: "wall time"}
 
 
@@ -107,7 +108,10 @@ def _work(diff: Diff) -> str:
         subject = f"The work of one rank ({rank_name(diff, diff.focus.devices[0])})"
     if not diff.observed:
         like = all(device.pairing.basis == by_step.BASIS for device in diff.devices)
-        subject = f"{'In like steps' if like else 'Scaled to the same amount'}, t{subject[1:]}"
+        scope = "In like steps" if like else "For the same amount of work"
+        if (compared := min(min(device.pairing.compared_shares) for device in diff.devices)) < MOST_WORK:
+            scope += f" ({share(compared, 1)} of one run's work)"
+        subject = f"{scope}, t{subject[1:]}"
     real = split.real_causes()
     if not kind:
         despite = f", though {_causes(diff.focus, real[:3])} moved" if real else ""
@@ -134,12 +138,18 @@ def _cause(diff: Diff, kind: str) -> str:
 
 def _gemms(diff: Diff) -> Iterator[str]:
     changed = diff.split.causes["path-change"]
-    if diff.split.main_cause(GEMM):
+    if diff.split.main_cause(GEMM) == "shape-mix" and not all(device.pairing.same_work for device in diff.devices):
+        common = ("path-change", "speed-change")
+        took = _relative(diff.split.total(common)) if diff.split.main_cause(common) else "the same time, within noise"
+        yield f"The workloads differ. The GEMMs that they have in common take {took}."
+    elif diff.split.main_cause(GEMM):
         gemms = diff.split.total(GEMM)
         yield f"GEMMs take {_relative(gemms)} ({_from_to(diff, gemms)})."
     if changed.before_ns and not changed.beyond_noise:
         part = share(changed.before_ns, diff.split.total(GEMM).before_ns)
-        yield f"Shapes with {part} of GEMM time changed path, to little effect in all ({_from_to(diff, changed)})."
+        one_name = all(pair.before.launch.name == pair.after.launch.name for pair in diff.pairs if pair.path_changed)
+        how = " (another tile or setting, under one kernel name)" if one_name else ""
+        yield f"Shapes with {part} of GEMM time changed path{how}: {_from_to(diff, changed)}, which is within noise."
 
 
 def _straggler(diff: Diff, straggler: Straggler) -> str:
@@ -160,11 +170,15 @@ def _straggler(diff: Diff, straggler: Straggler) -> str:
 def _method(diff: Diff) -> str:
     bases = " or ".join(sorted({device.pairing.basis for device in diff.devices}))
     text = f"Compared {bases}; {share(diff.matched_share, 1)} of GEMM time has a counterpart."
-    compared = min(device.pairing.compared_share for device in diff.devices)
+    before, after = (
+        min(each) for each in zip(*(device.pairing.compared_shares for device in diff.devices), strict=True)
+    )
     if by_step.BASIS in bases and not diff.observed:
-        text += " The schedules differ, so times marked ~ are weighted to the steps before"
-        text += f"; {share(compared, 1)} of that run's work has like steps and is compared."
+        text += " The schedules differ, so times marked ~ are weighted to the steps before."
+        text += f" Like steps hold {share(before, 1)} of the work before, and {share(after, 1)} after."
     elif not diff.observed:
         scale = sum(device.scale for device in diff.devices) / len(diff.devices)
-        text += f" Times marked ~ are scaled to the work before, by {scale:.3g} in all."
+        text += " Times marked ~ are " + (
+            f"scaled to the work before, by {scale:.3g} in all." if scale != 1 else "estimated."
+        )
     return text

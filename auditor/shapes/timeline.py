@@ -64,10 +64,6 @@ class Timeline:
     warm_up_ns: int  # kernel time ahead of the span
     untimed: bool  # some kernel has no valid duration
 
-    @property
-    def steps_of_kind(self) -> Column:
-        return np.bincount(self.step_kind[self.step_kind >= 0])
-
 
 def attribute(rows: KernelRows) -> Timeline:
     count = len(rows.start_ns)
@@ -173,9 +169,10 @@ def _cut_steps(rows: KernelRows) -> list[int]:
     """The first and last steps, where the capture began or ended in the middle of them."""
     steps = len(rows.step_kind)
     gemms = np.bincount(rows.step[rows.gemms] + 1, minlength=steps + 1)[1:]
-    if steps < 3:
+    if steps < 2:
         return []
-    return [end for end in (0, steps - 1) if gemms[end] < gemms[1:-1].min()]
+    whole = gemms[1:-1].min() if steps > 2 else gemms.max()
+    return [end for end in (0, steps - 1) if gemms[end] < whole]
 
 
 def _by_step(
