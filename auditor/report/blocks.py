@@ -39,6 +39,7 @@ class Items:
 @dataclass(frozen=True)
 class Code:
     text: str
+    title: str = ""  # the page shows only this, until it is opened
 
 
 @dataclass(frozen=True)

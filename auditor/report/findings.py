@@ -38,7 +38,8 @@ def findings(audit: Audit, detail: Detail) -> Iterator[Block]:
 
 
 def suspects(audit: Audit, detail: Detail) -> Iterator[Block]:
-    for suspect in audit.suspicions[: detail.findings]:
+    limit = 1 if audit.judgement.findings and not detail.explains else detail.findings
+    for suspect in audit.suspicions[:limit]:
         yield Heading(f"SUSPECT {suspect.rule}", Tone.UNSURE)
         yield Paragraph(f"{headline(suspect, audit.coverage.kernel_ns)} {suspect.reason}")
         if suspect.advice:
@@ -46,9 +47,9 @@ def suspects(audit: Audit, detail: Detail) -> Iterator[Block]:
         if detail.explains:
             yield Code(audit.replay_command(suspect))
             if rule := suspect.as_rule:
-                yield Code(f"# As a rule for your policy:\n{rule}")
+                yield Code(rule, title="As a rule for your policy")
     left = []
-    if hidden := audit.suspicions[detail.findings :]:
+    if hidden := audit.suspicions[limit:]:
         left.append(f"{len(hidden)} more (--all)")
     if audit.survey.small_suspects and audit.suspicions and detail.explains:
         left.append(f"{audit.survey.small_suspects} too small to matter")
@@ -130,7 +131,9 @@ def _has_sizes(finding: Finding) -> bool:
 def next_step(audit: Audit, detail: Detail) -> Iterator[Block]:
     """Only measurement turns an estimate into evidence, and it needs shapes."""
     flagged = [*audit.judgement.findings, *audit.suspicions]
-    can_race = audit.coverage.known_shape_ns and (flagged or has_headroom(audit))
+    can_race = any(each.group.shape.exact for finding in flagged for each in finding.flagged) or (
+        has_headroom(audit) and 2 * audit.coverage.known_shape_ns > audit.coverage.gemm_ns
+    )
     if audit.evidence:
         return
     if detail.explains:

@@ -38,8 +38,9 @@ def _element(block: Block) -> str:
             return f"<p>{escaped(text)}</p>"
         case Items(texts):
             return "<ul>" + "".join(f"<li>{escaped(text)}</li>" for text in texts) + "</ul>"
-        case Code(text):
-            return "<pre>" + "\n".join(map(escaped, text.splitlines())) + "</pre>"
+        case Code(text, title):
+            code = "<pre>" + "\n".join(map(escaped, text.splitlines())) + "</pre>"
+            return f"<details><summary>{escaped(title)}</summary>{code}</details>" if title else code
         case Table():
             return _table(block)
         case Chart(figure):

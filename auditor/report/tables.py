@@ -16,7 +16,6 @@ from auditor.results.totals import Totals, by_phase
 from auditor.suspects.contrasts import Disagreement
 
 Cells = dict[str, str]  # by header
-SCREEN_SITES = 10  # a dense layer's four sites and the head, in two phases
 NAMED_PATHS = 3
 PATH_WIDTH = 32  # most paths' names fit
 _ESTIMATED = {"reach": "reach (share of this GPU's reachable speed)", "spare ms": "spare ms (headroom)"}
@@ -48,8 +47,11 @@ def _table(audit: Audit, rows: Sequence[Cells], left_out: Collection[str], notes
     legend = list(notes)
     if "TFLOP/s" in headers and audit.coverage.known_shape_ns < NEARLY_ALL_SHARE * audit.coverage.gemm_ns:
         legend.append("Rates leave out launches of unknown shape.")
-    if estimated := [text for name, text in _ESTIMATED.items() if name in headers]:
-        legend.append(f"Estimated: {' and '.join(estimated)}.")
+    estimated = [text for name, text in _ESTIMATED.items() if name in headers]
+    if "GB/s" in headers and any(group.gemm.grouped for group in audit.all_groups):
+        estimated.append("experts' GB/s")
+    if estimated:
+        legend.append(f"Estimated: {', '.join(estimated)}.")
     alignment = "".join("l" if name in _WORDS else "r" for name in headers)
     return Table(headers, [[row[name] for name in headers] for row in rows], alignment, " ".join(legend))
 
@@ -85,16 +87,17 @@ def sites(audit: Audit, detail: Detail) -> Iterator[Block]:
     """Each phase's total, then its sites as a step runs them."""
     times_ns = [sum(group.total_ns for group in each.groups) for each in audit.by_site]
     by_time = sorted(range(len(times_ns)), key=lambda index: -times_ns[index])
-    limit = 2 * detail.rows if detail.explains else detail.rows if audit.violated or audit.suspected else SCREEN_SITES
+    crowded = not detail.explains and len(audit.judgement.findings) + len(audit.suspicions) > 1
+    limit = detail.rows if crowded else 2 * detail.rows  # there are two phases
     shown = [audit.by_site[index] for index in sorted(by_time[:limit])]
     phases = by_phase(audit.by_site)
     rows = []
     for phase, groups in phases.items():
-        label = f"all {phase}" if phase else "all other" if len(phases) > 1 else "all"
-        rows += [_site_row(audit, each.site or "no site", each.groups) for each in shown if each.phase == phase]
+        label = phase or ("other" if len(phases) > 1 else "all")
         rows.append(
             {"site": label.upper(), "library": "", "N": "", "K": ""} | _figures(Totals.of(groups, audit.survey))
         )
+        rows += [_site_row(audit, each.site or "no site", each.groups) for each in shown if each.phase == phase]
     left_out = () if detail.explains else ("N", "K", "launches")
     yield _title(audit, "site and phase")
     yield _table(audit, rows, left_out, _rest([times_ns[index] for index in by_time[limit:]], "row", detail))

@@ -26,7 +26,9 @@ def terminal(blocks: Iterable[Block]) -> str:
                 lines.append(_wrapped(text))
             case Items(texts):
                 lines += [_wrapped(text, "- ") for text in texts]
-            case Code(text):
+            case Code(text, title):
+                if title:
+                    lines.append(_wrapped(f"{title}:"))
                 lines += ["    " + printable(line) for line in text.splitlines()]
             case Table():
                 lines.append(_terminal_table(block))
@@ -63,7 +65,9 @@ def markdown(blocks: Iterable[Block]) -> str:
                 parts.append(_escaped(text))
             case Items(texts):
                 parts.append("\n".join(f"- {_escaped(text)}" for text in texts))
-            case Code(text):
+            case Code(text, title):
+                if title:
+                    parts.append(_escaped(f"{title}:"))
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
                 parts.append("\n".join([fence, *map(printable, text.splitlines()), fence]))
             case Table(headers, _, _, caption):

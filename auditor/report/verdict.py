@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from auditor.model.peaks import data_sheet
 from auditor.report.blocks import Block, Heading, Paragraph, Tone, first_items
 from auditor.report.detail import Detail
 from auditor.report.words import count, duration, rough, share
@@ -11,6 +12,7 @@ from auditor.results.coverage import by_function, unrecognised_kernels
 
 WORTH_NAMING_SHARE = 0.05  # of GEMM time; less headroom than this is within the error of the reachable rates
 NEARLY_ALL_SHARE, MOST_SHARE = 0.9, 0.75  # below these, the lead says what its figure leaves out
+LEAST_SHARE = 0.25  # of GEMM time; an estimate for less says nothing of the run
 MINOR_SHARE = 0.1  # of GPU time; where GEMMs take less, the reader wants to know what takes the rest
 NAMED_KERNELS = 3
 
@@ -30,27 +32,36 @@ def lead(audit: Audit) -> Heading:
     ]
     if besides:
         word += f", with {' and '.join(besides)}"
+    seen = audit.coverage
+    if seen.gemm_ns and seen.gemm_ns + seen.unknown_kernel_ns < MINOR_SHARE * seen.kernel_ns:
+        word += f". GEMMs take only {share(seen.gemm_ns, seen.kernel_ns)} of GPU time"
     text = f"{word}. {_headroom(audit)}"
     if quantiser_ns := audit.survey.headroom.quantiser_ns:
         text += f" Apart from GEMMs, quantisers could give back about {rough(quantiser_ns)} (estimated)."
     return Heading(text, tone)
 
 
+def _why_unknown(audit: Audit) -> str:
+    gpus = {run.rank.gpu for run in audit.ranks}
+    if not any(gpu.arch or gpu.name for gpu in gpus):
+        return "the trace does not name its GPU; pass --arch"
+    if not any(data_sheet(gpu) for gpu in gpus):
+        return "this GPU's rates are not known"
+    return "the trace shows too little of the shapes"
+
+
 def _headroom(audit: Audit) -> str:
     seen, headroom = audit.coverage, audit.survey.headroom
     if not seen.gemm_launches:
         return "No GEMM was found."
-    if not headroom.covered_ns:
-        cause = (
-            "this GPU's rates are not known" if audit.survey.rates.work else "the trace shows too little of the shapes"
-        )
-        return f"The headroom is unknown: {cause}."
     partial = headroom.covered_share < NEARLY_ALL_SHARE
     covered = share(headroom.covered_ns, seen.gemm_ns)
     if not has_headroom(audit):
+        if headroom.covered_share < LEAST_SHARE:
+            return f"The headroom is unknown: {_why_unknown(audit)}."
         if partial:
             return f"Little can be won back in the {covered} of GEMM time that has an estimate; the rest is unknown."
-        return f"Little can be won back: {share(headroom.recoverable_ns, seen.gemm_ns)} of GEMM time (estimated)."
+        return f"Little can be won back: under {WORTH_NAMING_SHARE:.0%} of GEMM time (estimated)."
     text = f"About {rough(headroom.recoverable_ns)}, {share(headroom.recoverable_ns, seen.gemm_ns)} of GEMM time, "
     text += "could be won back (estimated)"
     top = headroom.parts()[0]

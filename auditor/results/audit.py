@@ -112,7 +112,9 @@ class Audit(Displayed):
             *doubts.about_input(self.runs, self.failures),
             *doubts.about_rules(self.judgement, self.idle_policies, self.request.has_weights),
         ]
-        return found if self.has_own_errors else [*found, *doubts.about_coverage(self.coverage)]
+        if not self.has_own_errors:
+            found += doubts.about_coverage(self.coverage, self.all_groups, self.request.has_weights)
+        return found
 
     @property
     def doubts(self) -> list[str]:
@@ -146,15 +148,15 @@ class Audit(Displayed):
 
     @property
     def steps(self) -> pd.DataFrame:
-        return frames.steps(self.ranks, self.survey.rates)
+        return frames.steps(self.ranks, self.survey)
 
     @property
     def findings(self) -> pd.DataFrame:
-        return frames.findings(self.judgement.findings, self.survey.rates)
+        return frames.findings(self.judgement.findings, self.survey)
 
     @property
     def suspects(self) -> pd.DataFrame:
-        return frames.findings(self.suspicions, self.survey.rates)
+        return frames.findings(self.suspicions, self.survey)
 
     def to_record(self) -> AuditRecord:
         return Writer(self).record()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from auditor.model.group import Group
 from auditor.policy.judgement import UNDECIDED, Judgement
 from auditor.results.schema import Coverage
 from auditor.shapes.reduced import Run
@@ -72,18 +73,22 @@ def checked_share(seen: Coverage) -> float:
     return seen.checked_ns / max(seen.gemm_ns + seen.unknown_kernel_ns, 1)
 
 
-def about_coverage(seen: Coverage) -> Iterator[Doubt]:
-    """Names the larger of the two reasons for which GEMM time went unchecked."""
+def about_coverage(seen: Coverage, groups: Sequence[Group], has_weights: bool) -> Iterator[Doubt]:
+    """Blames unknown kernels only where the known ones mostly have an M."""
     if checked_share(seen) >= ENOUGH_SHARE or not seen.kernel_launches:
         return
     if not seen.gemm_launches and not seen.unknown_kernel_ns:
         yield Doubt("the trace has no GEMM", "capture while the model runs")
         return
-    no_path_ns = seen.gemm_ns - seen.known_path_ns + seen.unknown_kernel_ns
-    no_m_ns = seen.gemm_ns - seen.known_m_ns
     percent = min(round(100 * checked_share(seen)), round(100 * ENOUGH_SHARE) - 1)
     detail = f"A pass needs a known path and M for {ENOUGH_SHARE:.0%} of GEMM time; this has {percent}%."
-    if no_path_ns >= no_m_ns:
+    no_path_ns = seen.gemm_ns - seen.known_path_ns + seen.unknown_kernel_ns
+    no_m_ns = seen.known_path_ns - seen.checked_ns
+    if no_m_ns <= min(no_path_ns, (1 - ENOUGH_SHARE) * seen.known_path_ns):
         yield Doubt("costly kernels are unknown", "name them in a policy's `kernels`", [detail])
-    else:
-        yield Doubt("M is unknown for too many GEMMs", "capture with `audit record`", [detail])
+        return
+    # An expert's M is the step's tokens times top-k, which only the model gives.
+    experts = (group for group in groups if group.gemm.grouped and group.step and group.step.tokens)
+    gained_ns = sum(group.total_ns for group in experts if not group.shape.hull.m.value)
+    cure = "pass --model" if 2 * gained_ns > no_m_ns and not has_weights else "capture with `audit record`"
+    yield Doubt("M is unknown for too many GEMMs", cure, [detail])

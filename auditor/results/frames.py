@@ -10,10 +10,11 @@ import pandas as pd
 from auditor.model.group import Group
 from auditor.policy.findings import Finding
 from auditor.results import schema
-from auditor.results.totals import phase_of
+from auditor.results.totals import Totals, phase_of
 from auditor.results.writing import limits, rows_per_expert
 from auditor.shapes.reduced import RankRun
-from auditor.suspects.rates import Rates
+from auditor.suspects import Survey
+from auditor.suspects.rates import Rate, Rates
 
 BOUNDS_COLUMNS = ["m_min", "m_max", "n_min", "n_max", "k_min", "k_max"]
 RATE_COLUMNS = ["tflops", "gb_per_s", "share_of_reach"]
@@ -46,16 +47,20 @@ def _frame(rows: Sequence[Sequence], columns: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({name: _TYPES[name] for name in columns if name in _TYPES})
 
 
-def findings(found: Sequence[Finding], rates: Rates) -> pd.DataFrame:
+def findings(found: Sequence[Finding], survey: Survey) -> pd.DataFrame:
     rows = []
     for finding in found:
-        rate = rates.of(each.group for each in finding.flagged)
-        mean_ns = (finding.time_ns + finding.helper_ns) / finding.launches
-        rows.append((*attrgetter(*FINDING_COLUMNS)(finding), mean_ns, rate.tflops, rate.gb_per_s, rate.share))
+        totals = Totals.of([each.group for each in finding.flagged], survey)
+        rows.append((*attrgetter(*FINDING_COLUMNS)(finding), totals.mean_ns, *_rates(totals.rate)))
     return _frame(rows, [*FINDING_COLUMNS, "mean_ns", *RATE_COLUMNS])
 
 
-def steps(ranks: Sequence[RankRun], rates: Rates) -> pd.DataFrame:
+def _rates(rate: Rate) -> tuple[float | None, ...]:
+    """In the order of RATE_COLUMNS."""
+    return rate.tflops, rate.gb_per_s, rate.share
+
+
+def steps(ranks: Sequence[RankRun], survey: Survey) -> pd.DataFrame:
     """One row a step. Its rates are those of all the steps of its kind on its rank."""
     frames = []
     for run in (run for run in ranks if len(run.steps.kind)):
@@ -64,8 +69,8 @@ def steps(ranks: Sequence[RankRun], rates: Rates) -> pd.DataFrame:
             members[group.step].append(group)
         kinds = []
         for kind in run.steps.kinds:
-            rate = rates.of(members[kind])
-            kinds.append((*run.rank[:3], str(kind.phase) or None, kind.tokens, rate.tflops, rate.gb_per_s, rate.share))
+            rate = Totals.of(members[kind], survey).rate
+            kinds.append((*run.rank[:3], str(kind.phase) or None, kind.tokens, *_rates(rate)))
         frame = _frame(kinds, ["file", "process", "device", "phase", "tokens", *RATE_COLUMNS]).take(run.steps.kind)
         times = {name: getattr(run.steps, name) for name in ("start_ns", "end_ns", "kernel_ns", "gemm_ns")}
         frames.append(frame.assign(step=np.arange(len(frame)), **times))
@@ -104,5 +109,5 @@ def _labels(group: Group, rates: Rates) -> tuple:
     return (
         *(path.family, path.label, gemm.dtype, *limits(gemm.shape), gemm.shape.source, *group.rank[:3]),
         *(group.launch.name, gemm.experts, path.tile_m, path.tile_n, group.site.name if group.site else None),
-        *(gemm.top_k, rows_per_expert(group), str(phase_of(group)) or None, rate.tflops, rate.gb_per_s, rate.share),
+        *(gemm.top_k, rows_per_expert(group), str(phase_of(group)) or None, *_rates(rate)),
     )

@@ -23,7 +23,7 @@ from auditor.results import schema
 from auditor.suspects import Suspect
 
 MAX_RESULT_BYTES = 2 << 30  # about three million groups
-_FIRST_BYTES = 4096
+_FIRST_BYTES = 1024  # `exit_status` comes early, and so does `coverage` where a tool has sorted the keys
 F = TypeVar("F", bound=Finding)
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def is_saved_audit(file: File) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as stream:
-        start = stream.read(_FIRST_BYTES).replace(b"\0", b"")  # UTF-16, too
+        start = stream.read(_FIRST_BYTES).replace(b"\0", b"")  # so that UTF-16 is known too, and refused by name
     return any(key in start for key in (b'"exit_status"', b'"gemm_launches"'))
 
 
@@ -164,6 +164,7 @@ def _kind(fields: schema.PathFields) -> _Kind:
         grouped=record.grouped,
         experts=record.experts,
         top_k=record.top_k,
+        ep=record.ep,
     )
     site = Site(record.site, msgspec.convert(record.place, Place), record.site_order) if record.site else None
     return _Kind(msgspec.convert(fields, Path), gemm, site, Signature(record.kernel), record.whole_mlp)

@@ -61,6 +61,7 @@ class KindRecord(Struct, omit_defaults=True, frozen=True):
     grouped: bool | None = None
     experts: Size | None = None
     top_k: Size | None = None
+    ep: Size = 1
     whole_mlp: bool = False
     site: str | None = None
     place: str | None = None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from auditor.model.group import Group
@@ -22,8 +22,22 @@ class Totals:
 
     @classmethod
     def of(cls, groups: Sequence[Group], survey: Survey) -> "Totals":
-        launches, total_ns = sum(group.launches for group in groups), sum(group.total_ns for group in groups)
-        return cls(launches, total_ns, survey.rates.of(groups), survey.headroom.of(groups))
+        """A rate that is known for less than half of the time would not stand for the whole, and is left out."""
+        work, reachable = survey.rates.work, survey.rates.reachable
+        launches = total_ns = with_work_ns = with_reach_ns = 0
+        for group in groups:
+            time_ns = group.total_ns
+            launches += group.launches
+            total_ns += time_ns
+            with_work_ns += time_ns if group in work else 0
+            with_reach_ns += time_ns if group in reachable else 0
+        rate = survey.rates.of(groups)
+        if 2 * with_work_ns < total_ns:
+            rate = replace(rate, tflops=None, gb_per_s=None)
+        if 2 * with_reach_ns < total_ns:
+            rate = replace(rate, share=None, bound=None)
+        headroom_ns = survey.headroom.of(groups)
+        return cls(launches, total_ns, rate, headroom_ns if headroom_ns or rate.share else None)
 
     @property
     def mean_ns(self) -> float:

@@ -29,9 +29,9 @@ def limits(shape: Shape) -> list[int | None]:
 
 
 def rows_per_expert(group: Group) -> float | None:
-    """The mean over all of the rank's experts, whether or not the router chose them."""
+    """The mean over all experts, whether or not the router chose them."""
     pairs, experts = group.shape.hull.m.value, group.gemm.experts
-    return pairs / experts if pairs and experts else None
+    return pairs / (experts * group.gemm.ep) if pairs and experts else None
 
 
 class Writer:
@@ -261,6 +261,7 @@ def _kind_record(group: Group) -> schema.KindRecord:
         grouped=gemm.grouped,
         experts=gemm.experts,
         top_k=gemm.top_k,
+        ep=gemm.ep,
         whole_mlp=group.whole_mlp,
         site=site.name if site else None,
         place=str(site.place) if site else None,

@@ -28,7 +28,7 @@ const COLUMNS = [
   {...wordColumn("path", total => total.path), ofShape: () => ""},
   {
     ...wordColumn("type", total =>
-      [total.dtype, total.batch > 1 && `x${total.batch}`, total.experts && `${total.experts} experts`]
+      [total.dtype, total.batch > 1 && `x${total.batch}`, total.experts && `E=${total.experts}`]
         .filter(Boolean)
         .join(" "),
     ),
@@ -141,7 +141,12 @@ function drawTotals(view) {
       all.launches ? `${duration(all.ns / all.launches)} each, observed` : "",
     ],
     rated("TFLOP/s", "tflops", figure(rate(all, "tflops")), "observed"),
-    rated("GB/s", "gb_per_s", figure(rate(all, "gb_per_s")), "observed"),
+    rated(
+      "GB/s",
+      "gb_per_s",
+      figure(rate(all, "gb_per_s")),
+      view.rows.some(row => row.experts) ? "estimated" : "observed",
+    ),
     rated("Share of reach", "reach", share(rate(all, "reach")), "estimated"),
     rated("Headroom", "spare", rough(all.spare), "estimated"),
   ];

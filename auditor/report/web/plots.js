@@ -17,11 +17,12 @@ function logAxis(title, values) {
 }
 
 function figures(total) {
+  const hasExperts = total.rows.some(row => row.experts); // which of them were read is not in the trace
   const launches = count(total.launches, "launch", "launches");
   return [
     `${launches} of ${duration(total.ns / total.launches)}: ${duration(total.ns)} (observed)`,
     total.tflops_ns && `${figure(rate(total, "tflops"))} TFLOP/s (observed)`,
-    total.gb_per_s_ns && `${figure(rate(total, "gb_per_s"))} GB/s (observed)`,
+    total.gb_per_s_ns && `${figure(rate(total, "gb_per_s"))} GB/s (${hasExperts ? "estimated" : "observed"})`,
     total.reach_ns && `${share(rate(total, "reach"))} of reach (estimated)`,
     total.spare_ns && `${rough(total.spare)} of headroom (estimated)`,
   ];
