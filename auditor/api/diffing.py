@@ -5,8 +5,11 @@ from typing import Unpack
 
 from auditor.api.reading import File, Files, Reading, as_paths, load_policies, read_runs, short_names
 from auditor.errors import InputError, suggest
+from auditor.postmortem.bits import Bits, strangers
 from auditor.postmortem.diff import Diff, compare
 from auditor.postmortem.gate import Measure
+from auditor.replay.evidence import Evidence
+from auditor.replay.saved import read_evidence
 
 
 def diff(
@@ -27,9 +30,41 @@ def diff(
         raise InputError("--fail-above takes a percentage of 0 or more")
     if gate not in Measure.__members__:
         raise InputError(f"--gate: {gate!r} is no measure; {suggest(gate, Measure)}")
+    evidence = [(path.name, read_evidence(path)) for path in as_paths(replay)]
     policies = load_policies(rules)
     ours, theirs = (read_runs(side, policies, "timeline", **reading)[0] for side in (before, after))
     before_name, after_name = short_names(as_paths([before, after]))
     result = compare(before_name, ours, after_name, theirs)
     result.fail_above_percent, result.measure = fail_above, Measure(gate)
+    for name, saved in evidence:
+        _add_bits(result, name, saved)
     return result
+
+
+def _add_bits(result: Diff, name: str, evidence: Evidence) -> None:
+    rows = [
+        Bits(
+            gpu=evidence.gpu,
+            m=row.m,
+            n=row.n,
+            k=row.k,
+            a=row.a,
+            b=row.b,
+            engine=row.engine,
+            speedup=row.speedup,
+            identical=None if row.error else row.bit_identical,
+            max_ulps=row.mismatch.max_ulps if row.mismatch else None,
+        )
+        for row in evidence.rows
+    ]
+    result.bits += rows
+    if not rows:
+        result.notes.append(f"{name} compares no two paths, so it has no bits to show.")
+    if unrelated := strangers(rows, result.pairs):
+        result.notes.append(
+            f"{name}: {len(unrelated)} of its {len(rows)} shapes are not among those that changed path here."
+        )
+    if evidence.control_differs is False:
+        result.notes.append(f"{name}: its control did not differ as it must, so equal bits prove little.")
+    if not evidence.arch:
+        result.notes.append(f"{name} ran on a CPU, which says little of the bits that a GPU gives.")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
@@ -22,17 +23,17 @@ class Verdict(StrEnum):
     SAME = "same"  # within noise
 
 
+@dataclass
 class Band:
-    def __init__(self, pairs: list[Pair]) -> None:
-        self.pairs = pairs
-        self.before_ns = sum(pair.before_ns for pair in pairs)
-        self.after_ns = sum(pair.after_ns for pair in pairs)
-        self.verdict = Verdict.SAME
+    pairs: list[Pair]
+    before_ns: float
+    after_ns: float
+    verdict: Verdict = Verdict.SAME
 
-    def absorb(self, other: "Band") -> None:
-        self.pairs += other.pairs
-        self.before_ns += other.before_ns
-        self.after_ns += other.after_ns
+    @classmethod
+    def joining(cls, bands: list["Band"], verdict: Verdict = Verdict.SAME) -> "Band":
+        pairs = [pair for band in bands for pair in band.pairs]
+        return cls(pairs, sum(band.before_ns for band in bands), sum(band.after_ns for band in bands), verdict)
 
     @property
     def delta_ns(self) -> float:
@@ -42,7 +43,7 @@ class Band:
     def speedup(self) -> float | None:
         return self.before_ns / self.after_ns if self.after_ns else None
 
-    @property
+    @cached_property
     def observed(self) -> bool:
         return all(pair.basis == Basis.OBSERVED for pair in self.pairs)
 
@@ -51,12 +52,16 @@ class Band:
         return max(self.pairs, key=lambda pair: pair.before_ns)
 
     @cached_property
+    def m(self) -> Bounds:
+        return Bounds(min(pair.sizes.m.low for pair in self.pairs), max(pair.sizes.m.high for pair in self.pairs))
+
+    @cached_property
     def sizes(self) -> Box:
-        """M as the range that holds every pair's. The pairs of one site narrow its N and K, and others widen them."""
-        m, n, k = (set(axis) for axis in zip(*{pair.sizes for pair in self.pairs}, strict=True))
-        sites = {site_name(pair) for pair in self.pairs}
-        combine = _narrowest if len(sites) == 1 and "" not in sites else hull
-        return Box(hull(m), combine(n), combine(k))
+        """Of one weight. The pairs of a site narrow its N and K; without a site, the bounds hold every pair's."""
+        combine = _narrowest if site_name(self.costliest) else hull
+        return Box(
+            self.m, combine({pair.sizes.n for pair in self.pairs}), combine({pair.sizes.k for pair in self.pairs})
+        )
 
 
 def _narrowest(all_bounds: Iterable[Bounds]) -> Bounds:
@@ -76,40 +81,48 @@ def is_experts(pair: Pair) -> bool:
     return bool(pair.before.gemm.grouped or pair.after.gemm.grouped)
 
 
-def has_m(pair: Pair) -> bool:
-    """Whether M is known to within a factor of two, or to lie in one small tile."""
-    m = pair.sizes.m
-    return m.high <= max(2 * m.low, SMALL_TILE_ROWS)
+def octave(pair: Pair) -> int:
+    """M is above 2 ** (octave - 1) and at most 2 ** octave. -1 unless known to a factor of two, or one small tile."""
+    low, high, _ = pair.sizes.m
+    return (high - 1).bit_length() if high <= SMALL_TILE_ROWS or high <= 2 * low else -1
 
 
-def _octave(pair: Pair) -> int:
-    """M is above 2 ** (octave - 1) and at most 2 ** octave; -1 if unknown."""
-    return (pair.sizes.m.high - 1).bit_length() if has_m(pair) else -1
+def cells(pairs: list[Pair]) -> list[Band]:
+    """The pairs that every table keeps together: each shape if they are few, and else each weight, path and octave."""
+    by_shape = _few(pairs, lambda pair: (pair.routes, site_name(pair), pair.sizes))
+    members = defaultdict(list)
+    for pair in pairs:
+        members[pair.routes, _weight(pair), pair.sizes if by_shape else octave(pair)].append(pair)
+    return [
+        Band(each, sum(pair.before_ns for pair in each), sum(pair.after_ns for pair in each))
+        for each in members.values()
+    ]
 
 
-def by_weight(pairs: list[Pair], split: Split) -> list[Band]:
-    """The kernels' table, the largest change first: a row a shape if they are few, and else rows for ranges of M."""
-
-    def weight(pair: Pair) -> Hashable:
-        return site_name(pair) or (pair.sizes.n.value, pair.sizes.k.value), pair.before.gemm.dtype, pair.path_changed
+def by_weight(all_cells: list[Band], split: Split) -> list[Band]:
+    """The kernels' table, the largest change first: the finest division that gives few enough rows."""
 
     def paths(pair: Pair) -> Hashable:
-        return weight(pair), pair.routes
-
-    def shape(pair: Pair) -> Hashable:
-        return paths(pair), pair.sizes
+        return _weight(pair), pair.routes
 
     def families(pair: Pair) -> Hashable:
-        return weight(pair), pair.before.path.family, pair.after.path.family
+        return _weight(pair), pair.before.gemm.dtype, pair.path_changed, pair.before.path.family, pair.after.path.family
 
-    key = next((each for each in (shape, paths) if _few(pairs, each)), families)
-    return sorted(_bands(pairs, key, split), key=lambda band: -abs(band.delta_ns))
+    if len(all_cells) <= MAX_DETAILED_ROWS:
+        bands = [Band.joining([cell], _verdict(cell, split)) for cell in all_cells]
+    else:
+        bands = _bands(all_cells, paths if _few([cell.pairs[0] for cell in all_cells], paths) else families, split)
+    return sorted(bands, key=lambda band: -abs(band.delta_ns))
 
 
-def by_m(pairs: list[Pair], split: Split) -> list[Band]:
+def by_m(all_cells: list[Band], split: Split) -> list[Band]:
     """For the shapes that changed path, all weights together: each change of library, by rising M."""
-    changed = [pair for pair in pairs if pair.path_changed and has_m(pair)]
+    changed = [cell for cell in all_cells if cell.pairs[0].path_changed and octave(cell.pairs[0]) >= 0]
     return _bands(changed, lambda pair: (is_experts(pair), pair.before.path.family, pair.after.path.family), split)
+
+
+def _weight(pair: Pair) -> Hashable:
+    return site_name(pair) or (pair.sizes.n.value, pair.sizes.k.value)
 
 
 def _few(pairs: list[Pair], key: Callable[[Pair], Hashable]) -> bool:
@@ -121,23 +134,23 @@ def _few(pairs: list[Pair], key: Callable[[Pair], Hashable]) -> bool:
     return True
 
 
-def _bands(pairs: list[Pair], key: Callable[[Pair], Hashable], split: Split) -> list[Band]:
-    """Among pairs with one key, neighbouring octaves of M that fared alike become one band."""
-    octaves: dict[Hashable, dict[int, list[Pair]]] = defaultdict(lambda: defaultdict(list))
-    for pair in pairs:
-        octaves[key(pair)][_octave(pair)].append(pair)
-    bands: list[Band] = []
+def _bands(all_cells: list[Band], key: Callable[[Pair], Hashable], split: Split) -> list[Band]:
+    """Among cells with one key, neighbouring octaves of M that fared alike become one band."""
+    octaves: dict[Hashable, dict[int, list[Band]]] = defaultdict(lambda: defaultdict(list))
+    for cell in all_cells:
+        octaves[key(cell.pairs[0])][octave(cell.pairs[0])].append(cell)
+    runs: list[list[Band]] = []
     for members in octaves.values():
-        growing = None
+        first = None  # of the run that may grow
         for number in sorted(members):
-            band = Band(members[number])
+            band = Band.joining(members[number])
             band.verdict = _verdict(band, split)
-            if growing and _alike(growing, band):
-                growing.absorb(band)
+            if first and _alike(first, band):
+                runs[-1].append(band)
             else:
-                bands.append(band)
-                growing = band if number >= 0 else None
-    return bands
+                runs.append([band])
+                first = band if number >= 0 else None
+    return [Band.joining(run, run[0].verdict) for run in runs]
 
 
 def _alike(ours: Band, theirs: Band) -> bool:
@@ -146,15 +159,14 @@ def _alike(ours: Band, theirs: Band) -> bool:
 
 
 def _verdict(band: Band, split: Split) -> Verdict:
-    pairs, before_ns, after_ns = band.pairs, band.before_ns, band.after_ns
-    if pairs[0].path_changed:
+    if band.pairs[0].path_changed:
         drift = split.path_drift
     elif split.causes["speed-change"].beyond_noise:
         drift = DRIFT
-    elif any(pair.basis == Basis.ESTIMATED for pair in pairs):  # a wave more or less puts an estimate far out
+    elif any(pair.basis == Basis.ESTIMATED for pair in band.pairs):  # a wave more or less puts an estimate far out
         return Verdict.SAME
     else:
         drift = ROW_DRIFT
-    if max(before_ns, after_ns) <= (1 + drift) * min(before_ns, after_ns):
+    if max(band.before_ns, band.after_ns) <= (1 + drift) * min(band.before_ns, band.after_ns):
         return Verdict.SAME
-    return Verdict.FASTER if after_ns < before_ns else Verdict.SLOWER
+    return Verdict.FASTER if band.after_ns < band.before_ns else Verdict.SLOWER

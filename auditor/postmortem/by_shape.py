@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import cache
 
 import numpy as np
 
-from auditor.model.group import Group
 from auditor.policy.estimates import nominal_m
 from auditor.postmortem import curves
 from auditor.postmortem.curves import Point
@@ -18,19 +18,24 @@ UNKNOWN_SIZE = 1.0  # stands for the M of launches that are matched by kernel an
 
 def by_shape(before: RankRun, after: RankRun, routes: Routes) -> Pairing:
     runs = _points(before, routes.before), _points(after, routes.after)
+    boxes = [[point.group.shape.hull for point in run] for run in runs]
     # N tells weights apart only where both runs know it throughout; otherwise their site does.
-    vague = {p.group.shape.hull.k for run in runs for p in run if p.group.site and not p.group.shape.hull.n.value}
-    alike = same_other_kernels(before, after)
+    vague = {
+        k
+        for side, run in enumerate(runs)
+        for point, (_, n, k) in zip(run, boxes[side], strict=True)
+        if n.low < n.high and point.group.site
+    }
+    alike = cache(lambda: same_other_kernels(before, after))
     weights: dict[Hashable, tuple[list[Point], list[Point]]] = defaultdict(lambda: ([], []))
     for side, run in enumerate(runs):
-        for point in run:
+        for point, (_, n, k) in zip(run, boxes[side], strict=True):
             group = point.group
-            _, n, k = group.shape.hull
             if point.size and k.bounded:
                 site = group.site.name if group.site and k in vague else None
                 weights[k, site or n, group.gemm.batch or 1][side].append(point)
             else:
-                weights[group.launch, None if alike else side][side].append(point._replace(size=UNKNOWN_SIZE))
+                weights[group.launch, None if alike() else side][side].append(point._replace(size=UNKNOWN_SIZE))
     shared = [both for both in weights.values() if all(both)]
     pairs = [pair for ours, theirs in shared for pair in curves.compare(ours, theirs, routes.families).pairs]
     shares = (
@@ -64,7 +69,7 @@ def _points(run: RankRun, routes: list[int]) -> list[Point]:
 def _scale(before: RankRun, after: RankRun, ours: list[Point], theirs: list[Point]) -> tuple[str, float]:
     """The best measure of work that both runs have, and the factor that gives the run after as much of it."""
     unit, old, new = "token", _tokens(before), _tokens(after)
-    for other_unit, amount in (("FLOP", _flops), ("token of GEMM input", _inputs), ("GEMM launch", lambda group: 1.0)):
+    for other_unit, amount in (("FLOP", _flops), ("token of GEMM input", _inputs), ("GEMM launch", lambda point: 1.0)):
         if not old or not new:
             unit, old, new = other_unit, _total(ours, amount), _total(theirs, amount)
     return unit, 1.0 if not old or not new or abs(old / new - 1) < SAME_LENGTH else old / new
@@ -78,19 +83,20 @@ def _tokens(run: RankRun) -> float:
     return float(tokens[timeline.step_kind].sum()) if known else 0
 
 
-def _flops(group: Group) -> float:
-    sizes = group.shape.exact
-    return group.gemm.flops(*sizes) if sizes else 0
+def _flops(point: Point) -> float:
+    _, n, k = point.group.shape.hull
+    return point.group.gemm.flops(point.size, n.low, k.low) if n.low == n.high and k.low == k.high else 0
 
 
-def _inputs(group: Group) -> float:
-    k = group.shape.hull.k
-    return (nominal_m(group) or 0) * k.high if k.bounded else 0
+def _inputs(point: Point) -> float:
+    k = point.group.shape.hull.k
+    return point.size * k.high if k.bounded else 0
 
 
-def _total(points: list[Point], amount: Callable[[Group], float]) -> float:
+def _total(points: list[Point], amount: Callable[[Point], float]) -> float:
     """The sum of `amount` over the launches; 0 unless it is known for most of their time."""
-    known = [(point, each) for point in points if (each := amount(point.group))]
-    if sum(point.time_ns for point, _ in known) <= sum(point.time_ns for point in points) / 2:
+    amounts = np.array([amount(point) for point in points], float)
+    time_ns = np.array([point.time_ns for point in points])
+    if time_ns[amounts > 0].sum() <= time_ns.sum() / 2:
         return 0
-    return sum(point.count * each for point, each in known)
+    return float(amounts @ [point.count for point in points])

@@ -9,6 +9,7 @@ import pandas as pd
 
 from auditor.notebook import Displayed
 from auditor.postmortem import bands
+from auditor.postmortem.bits import Bits
 from auditor.postmortem.device import MIN_MATCHED_SHARE, DeviceDiff, compare_device
 from auditor.postmortem.gate import Gate, Measure, apply_gate
 from auditor.postmortem.others import MovedKernel, moved_kernels
@@ -16,22 +17,6 @@ from auditor.postmortem.pairs import Catalogue, Pair, timeline_of
 from auditor.postmortem.ranks import Straggler, find_straggler, waited_shares
 from auditor.postmortem.split import BUSY, GEMM, WORK, Split, mean
 from auditor.shapes.reduced import RankRun, Run
-
-
-@dataclass(frozen=True)
-class Bits:
-    """One shape of a saved replay or race: whether two paths gave the same output."""
-
-    gpu: str
-    m: int
-    n: int
-    k: int
-    a: str
-    b: str
-    engine: str
-    speedup: float | None
-    identical: bool | None  # None if they were not compared
-    max_ulps: int | None
 
 
 @dataclass(repr=False)
@@ -103,12 +88,16 @@ class Diff(Displayed):
         return [pair for device in self.devices for pair in device.pairing.pairs]
 
     @cached_property
+    def _cells(self) -> list[bands.Band]:
+        return bands.cells(self.pairs)
+
+    @cached_property
     def weight_bands(self) -> list[bands.Band]:
-        return bands.by_weight(self.pairs, self.split)
+        return bands.by_weight(self._cells, self.split)
 
     @cached_property
     def m_bands(self) -> list[bands.Band]:
-        return bands.by_m(self.pairs, self.split)
+        return bands.by_m(self._cells, self.split)
 
     @cached_property
     def moved_kernels(self) -> list[MovedKernel]:

@@ -40,8 +40,8 @@ KERNEL_PARTS = {
 DRIFT = 0.05
 LEAST_CHANGE = 0.02
 STANDARD_ERRORS = 2
-# Attention follows the lengths of the contexts, which no trace shows. Between the halves of one capture, it differs by up
-# to a third in like steps.
+# Attention follows the lengths of the contexts, which no trace shows. Between the halves of one capture, it differs by
+# up to a third in like steps.
 CONTEXT_DRIFT = 0.5
 
 
@@ -154,16 +154,16 @@ def _chance_ns(before: RankRun, after: RankRun, pairing: Pairing) -> Column:
     if by_steps or not variance[Part.GEMM]:
         variance[Part.GEMM] += pairing.gemm_variance
     chance_ns = STANDARD_ERRORS * np.sqrt(variance)
-    if by_steps and _same_attention(timeline_of(before).others, timeline_of(after).others):
+    if by_steps and _same_attention(timeline_of(before).others, timeline_of(after).others, pairing.before_weights):
         chance_ns[Part.ATTENTION] += (
             CONTEXT_DRIFT * _weighted(timeline_of(before), pairing.before_weights)[Part.ATTENTION]
         )
     return chance_ns
 
 
-def _same_attention(ours: OtherTimes, theirs: OtherTimes) -> bool:
+def _same_attention(ours: OtherTimes, theirs: OtherTimes, weights: Column) -> bool:
     """Whether the costliest attention kernel before also runs after."""
-    time_ns = np.bincount(ours.name, ours.time_ns * (ours.part == Part.ATTENTION))
+    time_ns = np.bincount(ours.name, weights[ours.kind] * ours.time_ns * (ours.part == Part.ATTENTION))
     return bool(time_ns.any()) and ours.names[time_ns.argmax()] in theirs.names
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import plotly.graph_objects as go
 
-from auditor.postmortem.bands import has_m, site_name
+from auditor.postmortem.bands import octave, site_name
 from auditor.postmortem.diff import Diff
 from auditor.postmortem.pairs import Basis, Pair
 from auditor.postmortem.split import CAUSES, GEMM, WORK
@@ -24,7 +24,7 @@ OTHER_WEIGHTS = "other weights"
 def diff_charts(diff: Diff) -> Iterator[Chart]:
     runs = f"Before: {side(diff, 'before')}. After: {side(diff, 'after')}."
     yield _waterfall(diff, runs)
-    if sized := [pair for pair in diff.focus.pairs if has_m(pair) and pair.before_ns and pair.after_ns]:
+    if sized := [pair for pair in diff.focus.pairs if octave(pair) >= 0 and pair.before_ns and pair.after_ns]:
         yield _speedups(diff.focus, sized, runs)
     if len(diff.devices) > 1:
         yield _ranks(diff, runs)

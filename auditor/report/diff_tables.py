@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from auditor.libraries import path_name
 from auditor.postmortem.bands import Band, is_experts, site_name
-from auditor.postmortem.diff import Bits, Diff
+from auditor.postmortem.bits import Bits
+from auditor.postmortem.diff import Diff
 from auditor.postmortem.pairs import Pair
 from auditor.postmortem.phases import PhaseDiff, Spread, StepTimes
 from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
@@ -86,7 +87,7 @@ def by_m(bands: Sequence[Band], gpus: int, limit: int) -> Table:
     shown = bands[:limit]
     columns = {
         "path": _changes(shown),
-        "M": [sizes(band.sizes.m) for band in shown],
+        "M": [sizes(band.m) for band in shown],
         **_times(shown, gpus),
         "after is": [band.verdict for band in shown],
     }
@@ -97,7 +98,7 @@ def gemms(bands: Sequence[Band], gpus: int, limit: int, wide: bool) -> Table:
     """A narrow table gives a weight by its site where it has one, and a wide one adds its sizes and launches."""
     shown = bands[:limit]
     sites = [site_name(band.costliest) for band in shown]
-    columns = {"site": sites, "M": [sizes(band.sizes.m) for band in shown]}
+    columns = {"site": sites, "M": [sizes(band.m) for band in shown]}
     if wide or not all(sites):
         columns["N"] = [sizes(band.sizes.n) for band in shown]
         columns["K"] = [sizes(band.sizes.k) for band in shown]
