@@ -2,13 +2,15 @@
 # ruff: noqa: E501
 
 import pytest
+from construct import cute
 
 from auditor.frameworks import decode
 from auditor.libraries import library_of, number_type
 from auditor.model.bounds import Shape
-from auditor.model.gemm import Gemm
+from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Role
+from auditor.model.numbers import BF16, FP8
 from auditor.model.signature import Signature
 
 ROW, COLUMN = "ck::tensor_layout::gemm::RowMajor", "ck::tensor_layout::gemm::ColumnMajor"
@@ -46,6 +48,14 @@ GROUPED_CUTLASS = (
 VLLM_0_8 = (
     "void cutlass::device_kernel<vllm::cutlass_3x_gemm_fp8_blockwise<cutlass::gemm::{scheduler}, cutlass::bfloat16_t, 1,"
     " 128, 128, 128, cute::tuple<cute::C<1>, cute::C<2>, cute::C<1>>>::GemmKernel>(T1::Params)"
+)
+VLLM_BLOCKWISE = "void cutlass::device_kernel<vllm::cutlass_3x_gemm_fp8_blockwise<cutlass::bfloat16_t, 1, 128, 128, {}>::GemmKernel>(Params)"
+SM100_TWO_SMS = VLLM_BLOCKWISE.format(
+    f"{cute(256, 128, 128)}, {cute(2, 1, 1)}, Epilogue, KernelTmaWarpSpecializedBlockwise2SmSm100, false"
+)
+SM90_SMALL_M = (
+    "void cutlass::device_kernel<vllm::cutlass_3x_gemm_sm90_fp8<cutlass::float_e4m3_t, cutlass::bfloat16_t, Scaled,"
+    f" {cute(64, 16, 256)}, {cute(1, 1, 1)}, KernelTmaWarpSpecializedFP8FastAccum, Epilogue, true>::GemmKernel>(Params)"
 )
 BF16_ID, U4B8_ID, FP4_ID, E4M3_ID = 1125899906909960, 1125899907892224, 562949953487106, 2814749767172868
 MAJOR = "(cute::UMMA::Major)0, (cute::UMMA::Major)0"
@@ -142,6 +152,10 @@ def test_name(name):
         ("aiter::bf16gemm_fp32bf16_tn_32x64_splitk", (33, 4, 7), (256, 1, 1), "gfx942", "97..128 x 2049..2112 x ?"),
         ("aiter::fp8gemm_bf16_blockscale_BpreShuffle_32x128", (112, 3, 1), (256, 1, 1), "gfx950", "65..96 x 1..14336 x ?"),
         ("aiter::f4gemm_bf16_mxfp4_ABpreShuffle_256x256_4x4", (16, 16, 1), (256, 1, 1), "gfx1250", "? x ? x ?"),
+        (SM100_TWO_SMS, (8, 4, 1), (384, 1, 1), "sm100", "769..1024 x 385..512 x ?"),
+        (SM90_SMALL_M, (96, 1, 1), (256, 1, 1), "sm90", "1..16 x 6081..6144 x ?"),
+        (AITER_TRITON, (1056, 1, 1), (64, 1, 1), "gfx950", "1..8448 x 1..16896 x 5504..7168"),
+        ("void mul_mat_vec_q<(ggml_type)12, 1, false, true>(int)", (512, 1, 1), (32, 4, 1), "sm90", "1 x 2045..2048 x ?"),
         (CK_MOE, (4, 321, 1), (256, 1, 1), "gfx942", "1..5136 x 385..1024 x ?"),
         ("void tinygemm_kernel<16, 16, 8, 64, 16, 4, true, true>(int)", (8, 2, 1), (384, 1, 1), "sm100", "9..16 x 113..128 x ?"),
         (VLLM_0_8.format(scheduler="PersistentScheduler"), (20, 2, 1), (384, 1, 1), "sm90", "1..640 x 769..5120 x ?"),
@@ -236,3 +250,33 @@ def test_aiter_quantiser_counts_groups():
     name = "_ZN5aiter37dynamic_per_group_scaled_quant_kernelIDF16bDB8_Li32E{}EEvPT0_PfPKT_PKfiliibPKii"
     assert decoded(name.format("Li128ELb0ELi64E"), (350, 1, 1), (64, 1, 1)).groups.widths(100) == [7168]
     assert decoded(name.format("Li32E"), (350, 1, 1), (64, 1, 1)).groups is None
+
+
+def test_aiter_helpers():
+    reduction = decoded("_gemm_a8w8_blockscale_reduce_kernel_BLOCK_SIZE_M_32_BLOCK_SIZE_N_32_MAX_KSPLIT_16", (2, 66, 1))
+    assert reduction.role == Role.FINISH and reduction.shape.hull[:2] == ((33, 64, 1), (2081, 2112, 1))
+    norm = "void aiter::add_rmsnorm_quant_kernel<bf16, bf16, 256, 16, {}, false, true, 1>(int)"
+    assert [decoded(norm.format(adds)).role for adds in ("true", "false")] == [Role.NORM, Role.PLAIN_NORM]
+
+
+def test_vllm_padded_m_on_sm90_until_it_had_a_swapped_kernel():
+    arguments = f"{cute(128, 128, 128)}, {cute(1, 2, 1)}, Epilogue, KernelTmaWarpSpecializedCooperativeFP8Blockwise"
+    assert [decoded(VLLM_BLOCKWISE.format(arguments + flag)).pads_m for flag in ("", ", false")] == [4, 0]
+
+
+@pytest.mark.parametrize(
+    ("row_tiles", "ep", "weights", "shared_bytes", "tile"),
+    [
+        (318, 1, BF16, 3 * 192 * 64 * 2, (64, 128)),  # vLLM: (12,288 + 128 * 63) / 64
+        (319, 1, BF16, 3 * 192 * 64 * 2, (64, 128)),  # SGLang pads for one more expert
+        (318, 4, BF16, 3 * 192 * 64 * 2, (64, 128)),  # vLLM pads for the experts of all four ranks
+        (159, 1, FP8, 64 * 264 * 2, (64, 256)),  # Triton 3.3 stages more output than the pipeline holds; 159 * 12 = 318 * 6
+        (330, 1, BF16, 3 * 192 * 64 * 2, (None, None)),
+    ],
+)  # fmt: skip
+def test_the_fused_moe_tile_of_1536_tokens_with_top_8_of_128(row_tiles, ep, weights, shared_bytes, tile):
+    launch, gpu = Signature("fused_moe_kernel", (row_tiles * 12, 1, 1), (128, 1, 1), shared_bytes), Gpu.of("", "sm90")
+    shape = Shape.of("test", m=12288, n=1536, k=2048)
+    problem = Gemm(shape, Operand(weights), grouped=True, experts=128 // ep, top_k=8, ep=ep)
+    path = library_of("triton-moe").settle(decode(launch, gpu).path, problem, launch, gpu)
+    assert (path.tile_m, path.tile_n) == tile

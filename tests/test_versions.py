@@ -1,5 +1,7 @@
 """Constructed traces in which a library kept a name and changed its meaning, or chose on purpose what a rule flags."""
 
+import math
+
 import pytest
 from conftest import FAULTS
 from construct import Launch, gpu, write
@@ -12,6 +14,9 @@ from auditor.readers import read_trace
 SHAPES = {
     "ggml-mmq-axes": ("mn", [(512, 12288, 4096), (128, 4096, 12288)]),
     "deepgemm-vllm-0.23": ("nk", [(1000, 7168, 4096)]),
+    "sglang-1.0-marks": ("mnk", [(1000, 7168, 4096)]),
+    "fp4-scaled-mm": ("mnk", [(1024, 8192, 4096)]),
+    "group-32-triton": ("", [(m, 1792, 5120) for m in (2048, 1000, 200, 33, 8)]),
     "flashinfer-swap-ab": ("nk", [(8, 7168, 4096)]),
 }
 
@@ -23,12 +28,19 @@ def trace(name):
 @pytest.mark.parametrize("name", SHAPES)
 def test_shapes(name):
     exact, truths = SHAPES[name]
-    groups = auditor.audit(trace(name)).groups.fillna({f"{axis}_min": 1 for axis in "mnk"})
-    groups = groups.sort_values("m_min", ascending=False).to_dict("records")
-    for group, truth in zip(groups, truths, strict=True):
-        for axis, size in zip("mnk", truth, strict=True):
-            low, high = group[f"{axis}_min"], group[f"{axis}_max"]
-            assert low == size == high if axis in exact else low <= size <= (high or size), (axis, group)
+    boxes = [
+        [(row[f"{axis}_min"] or 1, row[f"{axis}_max"] or math.inf) for axis in "mnk"]
+        for row in auditor.audit(trace(name)).groups.to_dict("records")
+    ]
+
+    def holds(box, truth):
+        return all(
+            low == size == high if axis in exact else low <= size <= high
+            for axis, (low, high), size in zip("mnk", box, truth, strict=True)
+        )
+
+    assert all(any(holds(box, truth) for box in boxes) for truth in truths), boxes
+    assert all(any(holds(box, truth) for truth in truths) for box in boxes), boxes
 
 
 def test_vllm_0_8_names_its_cluster_and_not_its_tile():

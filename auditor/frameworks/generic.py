@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from auditor.libraries import parts
-from auditor.libraries.names import CACHED_NAMES, normalise, qualified
+from auditor.libraries.names import CACHED_NAMES, qualified
 from auditor.model.gemm import Gemm
 from auditor.model.kernel import Kernel, Role
 from auditor.model.path import UNRECOGNISED, Path
@@ -83,15 +83,13 @@ _ATEN_PRODUCT = re.compile(r"(?<!scaled)(?<!machete)(?<!_int)_(mm|addmm|bmm|mv)_
 _TEMPLATES = frozenset(
     ["vectorized_elementwise_kernel", *(name for each in parts("kernels") for name in getattr(each, "TEMPLATES", ()))]
 )
-TEMPLATES = _TEMPLATES  # LEGACY
 _ROLES = {role: Kernel(role) for role in Role}
 HEAD_CHARS = 300  # words past this are arguments, which say little of the kernel
 
 
 def is_cut_short(name: str) -> bool:
     """Whether the profiler dropped a name's template arguments, or its end. `name` is as the trace has it."""
-    name = normalise(name)
-    if name.endswith(("...", "…")) or name.rpartition("::")[2] in _TEMPLATES:
+    if name.endswith(("...", "…")) or name.removeprefix("void ").rpartition("::")[2] in _TEMPLATES:
         return True
     # The `enable_if` of a whole name may hold a bare `>` or `<`, but such a name ends with its parameters.
     return name.count("<") > name.count(">") and not name.endswith(")")

@@ -37,8 +37,9 @@ def normalise(name: str) -> str:
     if name.startswith("_Z"):
         with suppress(ValueError):
             name = pycxxfilt.demangle(name) or name
-    name = _CAST.sub("", name.removeprefix("void ")).replace("cute::", "")
-    return name.replace("(bool)1", "true").replace("(bool)0", "false").replace(" ", "")
+    if "<" in name:
+        name = _CAST.sub("", name).replace("cute::", "").replace("(bool)1", "true").replace("(bool)0", "false")
+    return name.removeprefix("void ").replace(" ", "")
 
 
 @lru_cache(CACHED_NAMES)

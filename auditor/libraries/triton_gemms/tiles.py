@@ -125,4 +125,6 @@ def _ogs_fits(path: Path, gemm: Gemm, launch: Signature) -> bool:
         return True
     m, n, _ = gemm.shape.exact
     rows, remainder = divmod(launch.workgroups, cdiv(n, path.tile_n) * path.split_k)
-    return not remainder and (not gemm.experts or rows == ogs_row_tiles(m, gemm.experts, path.tile_m))
+    if remainder or not gemm.experts:
+        return not remainder
+    return any(rows == ogs_row_tiles(m, experts, path.tile_m) for experts in (gemm.experts, gemm.experts * gemm.ep))
