@@ -204,6 +204,16 @@ def test_one_slow_step_is_noise_and_all_slow_steps_are_a_cause(tmp_path):
     assert (once.split.main_cause(), always.split.main_cause()) == (None, "speed-change")
 
 
+def test_a_few_shapes_that_slow_down_are_no_drift(tmp_path):
+    other = sized(GEMM, 1024, 4096, 4096)
+    before, after = (
+        write(tmp_path / str(us), [GEMM] * 18 + [other._replace(us=us)] * 2, gpu("sm90")) for us in (100, 140)
+    )
+    result = diff(before, after)
+    assert result.split.main_cause() == "speed-change"
+    assert [band.m.value for band in result.weight_bands if band.verdict == "slower"] == [1024]
+
+
 def test_one_kernel_name_can_be_two_paths():
     result = diff("llamacpp-y128", "llamacpp-y64")
     assert all("y128" in row.path_before and "y64" in row.path_after for row in result.shapes[:5].itertuples())

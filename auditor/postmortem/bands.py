@@ -8,13 +8,11 @@ from functools import cached_property
 
 from auditor.model.bounds import Bounds, Box, hull
 from auditor.postmortem.pairs import Basis, Pair
-from auditor.postmortem.split import DRIFT, Split
+from auditor.postmortem.split import DRIFT, SHAPE_DRIFT, Split
 
 MAX_DETAILED_ROWS = 40  # about as long as a table in a pull request gets
 MAX_SPREAD = 1.5  # speed-ups further apart than this get a row each
 SMALL_TILE_ROWS = 64
-# Where the same code as a whole kept its speed, single rows of two H100 captures of one build still differ by 10%.
-ROW_DRIFT = 0.2
 
 
 class Verdict(StrEnum):
@@ -166,7 +164,7 @@ def _verdict(band: Band, split: Split) -> Verdict:
     elif any(pair.basis == Basis.ESTIMATED for pair in band.pairs):  # a wave more or less puts an estimate far out
         return Verdict.SAME
     else:
-        drift = ROW_DRIFT
+        drift = SHAPE_DRIFT
     if max(band.before_ns, band.after_ns) <= (1 + drift) * min(band.before_ns, band.after_ns):
         return Verdict.SAME
     return Verdict.FASTER if band.after_ns < band.before_ns else Verdict.SLOWER

@@ -8,7 +8,7 @@ import numpy as np
 
 from auditor.columns import Column
 from auditor.postmortem import by_step
-from auditor.postmortem.pairs import Pairing, timeline_of
+from auditor.postmortem.pairs import Basis, Pair, Pairing, timeline_of
 from auditor.shapes.reduced import RankRun
 from auditor.shapes.timeline import OtherTimes, Part, Timeline
 
@@ -38,6 +38,7 @@ KERNEL_PARTS = {
 
 # Between two H100 captures of one build, the same GEMMs differ by up to 5%, and all the work by 1 to 2%.
 DRIFT = 0.05
+SHAPE_DRIFT = 0.2  # single shapes differ by up to 10%
 LEAST_CHANGE = 0.02
 STANDARD_ERRORS = 2
 # Attention follows the lengths of the contexts, which no trace shows. Between the halves of one capture, it differs by
@@ -121,7 +122,7 @@ def split(before: RankRun, after: RankRun, pairing: Pairing, waited: tuple[float
         chance_ns[Part.ATTENTION : Part.IDLE_IN_STEPS] += 2 * mix * old[Part.ATTENTION : Part.IDLE_IN_STEPS]
     causes = {
         "path-change": change(changed.before_ns, changed.after_ns, Part.GEMM, path_drift),
-        "speed-change": change(kept.before_ns, kept.after_ns, Part.GEMM),
+        "speed-change": change(kept.before_ns, kept.after_ns, Part.GEMM, _speed_drift(kept, pairing.pairs)),
         "shape-mix": change(*rest_ns, Part.GEMM),
     }
     causes |= {kind: change(old[part], new[part], part) for kind, part in KERNEL_PARTS.items()}
@@ -178,6 +179,16 @@ def _variance(run: RankRun, time_ns: Column, weights: Column) -> Column:
         deviation_ns = time_ns[:, part] - np.bincount(kind, time_ns[:, part])[kind] / steps
         variance[part] = ((weights[kind] * deviation_ns) ** 2 * steps / np.maximum(steps - 1, 1)).sum()
     return variance
+
+
+def _speed_drift(kept: Change, pairs: list[Pair]) -> float:
+    """Drift moves all shapes a little. It does not explain a change that comes mostly from a few that moved far."""
+    far_ns = sum(
+        pair.delta_ns
+        for pair in pairs
+        if abs(pair.delta_ns) > SHAPE_DRIFT * pair.before_ns and not pair.path_changed and pair.basis != Basis.ESTIMATED
+    )
+    return 0 if far_ns * kept.delta_ns > kept.delta_ns**2 / 2 else DRIFT
 
 
 def _path_drift(kept: Change, gemm_ns: float) -> float:
