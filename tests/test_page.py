@@ -64,8 +64,8 @@ def test_a_real_engine_s_layer_steps_and_paths_are_drawn_whole(browse):
     for chart in ("layer", "against-m", "roofline", "paths", "steps"):
         assert "dense-bf16.sqlite.xz: NVIDIA H100" in subtitle(page, chart) and "of GEMM time" in subtitle(page, chart)
     assert bars_ms(page, "layer") == pytest.approx(result.coverage.gemm_ns / 1e6) == bars_ms(page, "paths")
-    sites = page.locator("#layer .ytick").all_text_contents()
-    assert [site.strip() for site in sites[:5]] == ["attention-in", "attention-out", "mlp-in", "mlp-out", "head"]
+    ticks = sorted(page.locator("#layer .ytick").all(), key=lambda tick: tick.bounding_box()["y"])
+    assert [tick.text_content().strip() for tick in ticks] == ["attention-in", "attention-out", "mlp-in", "mlp-out", "head"]
     assert sum(len(trace["y"]) for trace in traces(page, "steps") if "GEMMs" in trace["name"]) == len(result.steps)
     drawn = traces(page, "against-m")
     assert len(drawn) > 20 and all(hover.startswith(trace["name"]) for trace in drawn for hover in trace["hovertext"])
@@ -91,16 +91,16 @@ def test_too_many_shapes_are_pooled_and_ranks_stay_apart(browse, tmp_path, monke
     monkeypatch.setattr("auditor.report.exploring.MAX_SHAPES", 30)
     monkeypatch.setattr("auditor.report.exploring.MAX_POOLS", 6)
     launches = [
-        sized(Launch(NVJET.format(128), us=process * (20 + m) * n / 512, process=process), m, n, 512)
+        sized(Launch(NVJET.format(128), (132, 1, 1), us=process * m * n / 512, process=process), m, n, 512)
         for process in (1, 2)
         for n in (512, 51200)
-        for m in range(1, 51)
+        for m in range(101, 151)
     ]
     result, page = opened(browse, write(tmp_path / "t", launches, gpu("sm90")), [])
     assert page.evaluate("ROWS.length") <= 36
     assert bars_ms(page, "ranks") == pytest.approx(result.coverage.gemm_ns / 1e6)
     page.locator("#shapes tbody tr").last.click()  # the cheap weight still has its costliest shape
-    assert column(page, "M", "tr.detail")[:3] == ["50", "49", "48"]
+    assert column(page, "M", "tr.detail")[:3] == ["150", "149", "148"]
     assert "pool of" in page.locator("#shapes tr.detail").last.text_content()
     page.select_option("[name=rank]", index=1)
     assert bars_ms(page, "paths") == pytest.approx(result.coverage.gemm_ns / 3e6)

@@ -79,7 +79,8 @@ def steps(ranks: Sequence[RankRun], survey: Survey) -> pd.DataFrame:
 
 def launches(ranks: Sequence[RankRun], rates: Rates) -> pd.DataFrame:
     """One row a launch, with the text columns as categories. The ranks must have kept their launches."""
-    frames, groups = [], []
+    frames = []
+    groups: list[Group] = []
     for run in ranks:
         assert run.launches is not None
         frames.append(run.launches.assign(group=run.launches["group"] + len(groups)))

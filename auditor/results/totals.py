@@ -70,7 +70,7 @@ def by_site(groups: Iterable[Group]) -> list[SiteLaunches]:
 
 
 def by_phase(sites: Iterable[SiteLaunches]) -> dict[Phase, list[Group]]:
-    members = defaultdict(list)
+    members: dict[Phase, list[Group]] = defaultdict(list)
     for each in sites:
         members[each.phase] += each.groups
     return members
