@@ -150,7 +150,7 @@ def test_folders_leave_kernel_names_and_reports(cli, tmp_path):
         "void run<(lambda at /home/alex doe/src/a.cu:7:3)>(int)",
         r"void run<(lambda at C:\Users\alex\a.cu:7:3)>(int)",
     ]
-    (folder := tmp_path / "private").mkdir()
+    (folder := tmp_path / "private/run").mkdir(parents=True)
     trace = write(folder / "t", [Launch("a"), Launch("b"), Launch("operator/(x)")], gpu("sm90"))
     with closing(sqlite3.connect(trace)) as db, db:
         db.executemany("update StringIds set value = ? where value = ?", zip(names, "ab", strict=True))

@@ -36,7 +36,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(sqlite, "CHUNK_BYTES", 1 << 16)
 
 
-@pytest.mark.parametrize("page_bytes", [512, 4096, 65536])
+@pytest.mark.parametrize("page_bytes", [2048, 4096, 65536])
 def test_integers_of_every_size_on_scattered_pages(tmp_path, monkeypatch, page_bytes):
     expected = fill(tmp_path / "db", page_bytes)
     monkeypatch.delattr(Database, "chunks")  # so that SQLite cannot step in
@@ -48,13 +48,14 @@ def test_integers_of_every_size_on_scattered_pages(tmp_path, monkeypatch, page_b
     "script",
     [
         "update t set c = 'text' where rowid > 2e8",
+        "update t set c = zeroblob(99) where rowid > 2e8",
         "update t set c = 0.5 where rowid > 2e8",
         "update t set note = zeroblob(9000) where rowid % 1000 = 0",
         "alter table t drop column note; alter table t drop column d; alter table t add column d default 5",
         "create table u (a integer primary key, b, d); insert into u select rowid, b, d from t; drop table t;"
         "alter table u rename to t",
     ],
-    ids=["text", "float", "overflow", "added column", "key"],
+    ids=["text", "long text", "float", "overflow", "added column", "key"],
 )
 def test_other_tables_give_the_same_rows(tmp_path, script):
     expected = fill(tmp_path / "db", 4096, script)

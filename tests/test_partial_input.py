@@ -63,7 +63,7 @@ def export(tmp_path):
     ("name", "statuses", "words"),
     [
         ("lost-kernels.sqlite.xz", [3], "The profiler lost kernels"),
-        ("empty-graph-launches.json.xz", [3], "112 launches of a kernel or graph have none"),
+        ("empty-graph-launches.json.xz", [3], "it has none for 112 of the launch calls"),
         ("graph-level.csv.xz", [3], "omits graphs that were traced as a whole"),
         ("short-names.sqlite.xz", [1, 3], ""),
     ],
@@ -88,10 +88,10 @@ ONE_LOST = f"create table hit as select {MIDDLE} as id; delete from {KERNELS} wh
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        (ONE_LOST, "1 launches"),
-        (f"delete from {KERNELS} where start > 2e9", "launches"),
-        (f"delete from {KERNELS} where start < 1e9", "launches"),
-        (f"delete from {KERNELS}", "2,495 launches"),
+        (ONE_LOST, "for 1 of"),
+        (f"delete from {KERNELS} where start > 2e9", "launch calls"),
+        (f"delete from {KERNELS} where start < 1e9", "launch calls"),
+        (f"delete from {KERNELS}", "for 2,495 of"),
         (
             f"delete from {KERNELS} where rowid = "
             f"(select rowid from {KERNELS} where graphNodeId order by start limit 1 offset 2000)",
@@ -315,3 +315,22 @@ def test_a_trace_and_its_copies_are_one_rank(folder):
     result = auditor.audit(folder)
     assert [run.file for run in result.runs] == ["rank0.sqlite"]
     assert "public.sqlite.xz is the same run as rank0.sqlite, and is counted once." in result.notes
+
+
+def test_rocprof_launch_calls_need_their_kernels(tmp_path):
+    (path := tmp_path / "7_kernel_trace.csv").write_text(ROCPROF)
+    for launches, gaps in ((5, 0), (8, 1)):
+        rows = [f"hipLaunchKernel,1,{i},{1712345678901230000 + 9001 * i}\n" for i in range(1, launches + 1)]
+        header = "Function,Thread_Id,Correlation_Id,Start_Timestamp\n"
+        (tmp_path / "7_hip_api_trace.csv").write_text(header + "".join(rows))
+        assert len(read_trace(path).gaps) == gaps
+
+
+@needs_shared
+def test_an_rpd_with_lost_kernels(tmp_path):
+    (path := tmp_path / "t.rpd").write_bytes(
+        gzip.decompress((SHARED / "traces/public/rpd/mytrace.rpd.gz").read_bytes())
+    )
+    assert read_trace(path).gaps == []
+    change(path, "delete from rocpd_op where id % 9 = 0")
+    assert "lost kernels" in read_trace(path).gaps[0]

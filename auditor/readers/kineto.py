@@ -150,30 +150,26 @@ def _kernels(profile: Profile, by_correlation: dict[int, Event], is_amd: bool) -
     all_work_items = swapped or (
         profile.on_rocprofiler_sdk and all(k.args.grid[0] % max(k.args.block[0], 1) == 0 for k in kernels)
     )
-    names: dict[str, int] = {}
-    launches: dict[tuple, int] = {}  # each distinct row of _LAUNCH_COLUMNS
+    launches: dict[tuple, int] = {}
     launch_of_kernel, nodes = [], []
     for kernel in kernels:
         args = kernel.args
         call = by_correlation.get(args.correlation)
         called = call.name if call else ""
         grid, block = _amd_geometry(args, call, swapped) if is_amd else (args.grid, args.block)
-        launch = (
-            names.setdefault(kernel.name, len(names)),
-            *grid,
-            *block,
-            all_work_items or called in _GRID_IN_WORK_ITEMS,
-            NOT_RECORDED if is_amd else args.shared_bytes,
-            _number(args.device),
-            _number(args.stream),
-        )
+        launch = kernel.name, grid, block, called, args.shared_bytes, args.device, args.stream
         launch_of_kernel.append(launches.setdefault(launch, len(launches)))
         nodes.append(args.node or (IN_GRAPH if "GraphLaunch" in called else 0))
-    table, rows = frame(_LAUNCH_COLUMNS, list(launches)), np.array(launch_of_kernel, np.int64)
-    columns = {name: table[name].to_numpy()[rows] for name in _LAUNCH_COLUMNS}
+    names, rows = [], []
+    for name, grid, block, called, shared_bytes, device, stream in launches:
+        sizes = *grid, *block, all_work_items or called in _GRID_IN_WORK_ITEMS, NOT_RECORDED if is_amd else shared_bytes
+        rows.append((len(names), *sizes, _number(device), _number(stream)))
+        names.append(name)
+    table, launch_rows = frame(_LAUNCH_COLUMNS, rows), np.array(launch_of_kernel, np.int64)
+    columns = {name: table[name].to_numpy()[launch_rows] for name in _LAUNCH_COLUMNS}
     columns |= {"start_ns": nanoseconds([k.ts for k in kernels]), "duration_ns": nanoseconds([k.dur for k in kernels])}
     builder = TraceBuilder()
-    builder.add(columns | {"correlation": _correlations(kernels), "node": np.array(nodes, np.int64)}, list(names))
+    builder.add(columns | {"correlation": _correlations(kernels), "node": np.array(nodes, np.int64)}, names)
     return builder.build("PyTorch profiler")
 
 

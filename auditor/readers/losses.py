@@ -1,7 +1,7 @@
 """Finds out whether a profiler lost kernels, from what else it recorded. Each check adds to the trace's gaps."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum
 from functools import cache
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from auditor.columns import Column
-from auditor.readers.trace import Trace
+from auditor.readers.sqlite import Database, quote
+from auditor.readers.trace import Trace, frame
 
 # A profiler stops its records of the host and of the GPU a little apart: 1.2 ms at most in the public captures.
 MAX_EDGE_NS = 20_000_000
@@ -39,7 +40,25 @@ class Call(IntEnum):
         return cls.END_CAPTURE if "StreamEndCapture" in name else cls.OTHER
 
 
-def check_launches(trace: Trace, calls: pd.DataFrame, other_work: Callable[[], pd.DataFrame]) -> None:
+def calls_named_in(db: Database, table: str, column: str) -> dict[int, Call]:
+    """By their ids in a table of strings, the calls that launch kernels or capture graphs."""
+    likely = f"{column} glob '[ch][ui]*Launch*' or {column} glob '[ch][ui]*Capture*'"
+    rows = db.rows(f"select id, {column} from {quote(table)} where ({likely}) and typeof(id) = 'integer'")
+    return {key: kind for key, name in rows if (kind := Call.named(str(name)))}
+
+
+def kind_column(name: Column, kinds: Mapping[int, Call]) -> Column:
+    column = np.zeros(len(name), np.int8)
+    for key, kind in kinds.items():
+        column[name == key] = kind
+    return column
+
+
+def _no_other_work() -> pd.DataFrame:
+    return frame(["process", "correlation"])
+
+
+def check_launches(trace: Trace, calls: pd.DataFrame, other_work: Callable[[], pd.DataFrame] = _no_other_work) -> None:
     """Every launch call has a kernel, unless it was recorded into a graph or the capture's window cut it.
 
     `calls` has process, correlation, time_ns and kind (a Call). `other_work` gives the process and correlation of
@@ -61,7 +80,13 @@ def check_launches(trace: Trace, calls: pd.DataFrame, other_work: Callable[[], p
         missing = missing[~_cut_by_the_window(missing, own, kernels)]
         lost += max(len(missing) - int((ids <= 0).sum()), 0)  # a kernel without an id may be any call's
     if lost:
-        trace.add_gap(f"The profiler lost kernels: {lost:,} launches of a kernel or graph have none. {_CURE}")
+        trace.add_gap(f"The profiler lost kernels: it has none for {lost:,} of the launch calls. {_CURE}")
+
+
+def launch_calls(db: Database, table: str, columns: Mapping[str, str], kinds: Mapping[int, Call]) -> pd.DataFrame:
+    """The calls that `check_launches` takes. `columns` has SQL for process, correlation, time_ns and name."""
+    calls = db.frame(table, columns, f"{columns['name']} in ({', '.join(map(str, kinds))})")
+    return calls.assign(kind=kind_column(calls["name"].to_numpy(), kinds))
 
 
 def check_replays(trace: Trace) -> None:

@@ -73,7 +73,8 @@ def read(db: Database) -> Trace:
 
 
 def _kernels(db: Database) -> Trace:
-    builder, names = TraceBuilder(db.most_rows(KERNELS)), {}
+    builder = TraceBuilder(db.most_rows(KERNELS))
+    names: dict[int, str] = {}
     for chunk in db.scan(KERNELS, _KERNEL_COLUMNS):
         np.copyto(chunk["name"], chunk["mangled"], where=chunk["name"] == NO_NAME)
         # StringIds also holds the environment, and can have millions of rows, so only the names in use are fetched.
@@ -97,17 +98,11 @@ def _calls(db: Database, with_threads: bool) -> pd.DataFrame:
     columns |= {"name": Stored("nameId", NO_NAME), "status": Stored("returnValue", 0)}
     kinds, among = {}, None
     if "nameId" in db.column_names(CALLS):
-        named = db.rows(
-            "select id, value from StringIds where (value glob 'cu*Launch*' or value glob 'cu*Capture*')"
-            " and typeof(id) = 'integer'"
-        )
-        kinds = {key: kind for key, name in named if (kind := Call.named(str(name)))}
+        kinds = losses.calls_named_in(db, "StringIds", "value")
         among = Among("nameId", list(kinds))
 
     def described(chunk: Chunk) -> Chunk:
-        kind = np.zeros(len(chunk["name"]), np.int8)
-        for key, value in kinds.items():
-            kind[chunk["name"] == key] = value
+        kind = losses.kind_column(chunk["name"], kinds)
         kind[(chunk["status"] != 0) | (chunk["correlation"] == 0)] = Call.OTHER
         chunk |= {"kind": kind, "process": _process(chunk["thread"])}
         return {name: chunk[name] for name in kept}

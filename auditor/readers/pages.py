@@ -2,7 +2,7 @@
 
 SQLite spends most of a scan handing values over one by one. The layout of its pages is public and fixed
 (https://www.sqlite.org/fileformat2.html, "B-tree Pages" and "Record Format"), so NumPy can take them where they lie.
-Anything but a table of integers raises Irregular, and is left to SQLite.
+A table that this cannot read raises Irregular, and is left to SQLite.
 """
 
 from collections.abc import Sequence
@@ -15,14 +15,16 @@ from auditor.columns import Column
 
 INTERIOR_PAGE, LEAF_PAGE = 0x05, 0x0D
 MAX_DEPTH = 20  # SQLite's own limit
-# A record's header gives each value a type: 1 to 4 are integers of that many bytes, and 5 and 6 of six and eight.
-NULL, INT48, INT64, FLOAT, ZERO, ONE = 0, 5, 6, 7, 8, 9
+# A record's header gives each value a type. 1 to 4 are integers of that many bytes, and 5 and 6 of six and eight.
+# From FIRST_TEXT on, a type is a text or blob of (type - FIRST_TEXT) // 2 bytes.
+NULL, INT48, INT64, FLOAT, ZERO, ONE, FIRST_TEXT = 0, 5, 6, 7, 8, 9, 12
+MAX_RESERVED_BYTES = 255  # at the end of each page, for extensions
 VARINT_GOES_ON = 0x80
-PADDING_BYTES = 2048  # so that reading past a damaged last record stays inside the buffer
+PADDING_BYTES = 16 << 10  # so that reading past a damaged last record stays inside the buffer
 
 
 class Irregular(Exception):
-    """The table holds other values than integers, or is damaged."""
+    """A column holds other values than integers, follows a long text, or is damaged."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class PageFile:
     path: Path
     page_bytes: int
     pages: int
+
+    @property
+    def unbroken_bytes(self) -> int:
+        """How much of a record is sure to lie on its leaf, by the format's formula. The rest may overflow."""
+        return (self.page_bytes - MAX_RESERVED_BYTES - 12) * 32 // 255 - 23
 
     def read(self, numbers: Column) -> Column:
         """These pages, end to end."""
@@ -74,15 +81,15 @@ class Records:
         start = _after_varint(data, _after_varint(data, cells))
         header = _at_every_byte(data, f"V{columns + 1}")[start].view(np.uint8).reshape(-1, columns + 1).T.copy()
         header_bytes, self._types = header[0], header[1:]
-        if (header_bytes <= columns).any() or (header_bytes >= VARINT_GOES_ON).any():
-            raise Irregular
-        if (self._types > ONE).any() or (self._types == FLOAT).any():
+        if (header_bytes <= columns).any() or (header >= VARINT_GOES_ON).any():
             raise Irregular
         self._first_value = start + header_bytes
         self._sizes = _value_bytes(self._types)
         self._offsets = np.zeros(self._types.shape, np.int16)
         for column in range(1, columns):
             np.add(self._offsets[column - 1], self._sizes[column - 1], out=self._offsets[column])
+        if (header_bytes + self._offsets[-1] + self._sizes[-1] > file.unbroken_bytes).any():
+            raise Irregular
 
     def keep(self, column: int, wanted: Sequence[int]) -> None:
         """Drop the rows whose value in this column is not one of those wanted."""
@@ -94,6 +101,8 @@ class Records:
 
     def values(self, column: int, if_null: int | None) -> Column:
         types, sizes = self._types[column], self._sizes[column]
+        if (types > ONE).any() or (types == FLOAT).any():
+            raise Irregular
         widest = sizes.max(initial=0)
         if widest == 0:
             values = (types == ONE).astype(np.int64)
@@ -116,9 +125,12 @@ class Records:
 
 
 def _value_bytes(types: Column) -> Column:
-    sizes = types * (types < FLOAT)
-    sizes += types == INT48
+    """Arithmetic on bytes is many times as fast here as a look-up table."""
+    sizes = types * (types <= FLOAT)
+    sizes += (types == INT48) | (types == FLOAT)
     sizes += (types == INT64) * np.uint8(2)
+    if types.max(initial=0) > FIRST_TEXT:
+        sizes += (np.maximum(types, FIRST_TEXT) - FIRST_TEXT) // 2
     return sizes
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from auditor.columns import distinct
 from auditor.errors import InputError
 from auditor.model.gpu import Gpu
-from auditor.readers import tables
+from auditor.readers import losses, tables
 from auditor.readers.files import COMPRESSED_SUFFIXES, head_text, unpacked
 from auditor.readers.ranges import set_ranges
 from auditor.readers.rocprof_v1 import add_sysinfo
@@ -87,13 +87,15 @@ def _add_siblings(trace: Trace, path: Path) -> None:
         summary = sibling("kernel_stats", {"calls": "calls"}, {})
         if summary is not None and (lacking := summary["calls"].sum() - len(trace.kernels)) > 0:
             trace.add_gap(f"The CSV lacks {lacking:,} kernels that its _kernel_stats.csv counts. Copy it again.")
-    markers = sibling("marker_api_trace", _HOST, {"text": "function"})
-    if markers is not None:
+    if (markers := sibling("marker_api_trace", _HOST, {"text": "function"})) is not None:
         set_ranges(trace, markers)
-        columns = {"thread": "thread_id", "time_ns": "start_timestamp", "correlation": "correlation_id"}
-        for domain in ("hip_api_trace", "hip_runtime_trace"):
-            if (calls := sibling(domain, columns, {})) is not None:
-                trace.calls = calls.assign(process=0)
+    columns = {"thread": "thread_id", "time_ns": "start_timestamp", "correlation": "correlation_id"}
+    for domain in ("hip_api_trace", "hip_runtime_trace"):
+        if (calls := sibling(domain, columns, {"name": "function"})) is not None:
+            codes, names = pd.factorize(calls.pop("name"))
+            kind = np.array([losses.Call.named(name) for name in names], np.int8)
+            trace.calls = calls.assign(process=0)
+            losses.check_launches(trace, trace.calls.assign(kind=kind[codes]))
 
 
 def _read_sibling(file: Path, integers: Mapping[str, str], texts: Mapping[str, str]) -> pd.DataFrame | None:

@@ -1,5 +1,6 @@
 """rocmProfileData's `.rpd` databases."""
 
+from auditor.readers import losses
 from auditor.readers.ranges import set_ranges
 from auditor.readers.sqlite import Database
 from auditor.readers.trace import BLOCK, CALL_COLUMNS, GRID, IN_GRAPH, Trace, TraceBuilder, frame
@@ -47,4 +48,7 @@ def read(db: Database) -> Trace:
         f"(select string from {arguments} where id = t.args_id)",
     )
     set_ranges(trace, markers)
+    call = {"process": "pid", "correlation": "id", "time_ns": "start", "name": "apiName_id"}
+    launches = losses.launch_calls(db, "rocpd_api", call, losses.calls_named_in(db, "rocpd_string", "string"))
+    losses.check_launches(trace, launches)
     return trace

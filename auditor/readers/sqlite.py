@@ -71,10 +71,6 @@ class Database:
     def column_names(self, table: str) -> set[str]:
         return {name for (name,) in self.rows("select name from pragma_table_info(?)", table)}
 
-    def optional(self, table: str, column: str) -> str:
-        """SQL for an integer column that older exports lack or leave NULL."""
-        return f"ifnull({column}, 0)" if column in self.column_names(table) else "0"
-
     def most_rows(self, table: str) -> int:
         """A bound on a table's rows that needs no scan."""
         last = self.rows(f"select max(rowid) from {quote(table)}")[0][0] if table in self.tables else 0

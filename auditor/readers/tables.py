@@ -72,7 +72,7 @@ def batches(
             for new, name in integers.items():
                 if batch[name].null_count and new not in optional:
                     raise InputError(f"column {name!r} has {batch[name].null_count:,} empty cells")
-            columns = {new: batch[name].fill_null(0).to_numpy().copy() for new, name in integers.items()}
+            columns = {new: batch[name].fill_null(0).to_numpy() for new, name in integers.items()}
             columns |= {new: batch[name].indices.to_numpy() for new, name in texts.items()}
             yield columns, {new: batch[name].dictionary.to_pylist() for new, name in texts.items()}
     except pa.ArrowInvalid as error:

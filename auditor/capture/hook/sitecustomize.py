@@ -55,7 +55,7 @@ class _Marks:
     def pause_for_compiles(self, callback_module: Any) -> None:
         """Dynamo runs each compile inside `install_callbacks`. Its callbacks would not do: a reset clears them."""
         handler = callback_module.callback_handler
-        install = getattr(handler, "install_callbacks", None)
+        install: Any = getattr(handler, "install_callbacks", None)
 
         @contextmanager
         def install_and_resume(*arguments: Any) -> Iterator[None]:
