@@ -146,7 +146,8 @@ def _marks(rows: Sequence[_Row]) -> str:
         first, last = roles.index(Role.SAMPLE), len(roles) - roles[::-1].index(Role.SAMPLE)
         # Attention kernels also prepare their metadata between steps, ahead of the first norm.
         return _letters(rows[:first]) + ("SN" if any(role in _NORMS for role in roles[last:]) else "S")
-    return mixer or _letters(rows)
+    gathers = len(roles) > 1 and roles[-2:] == [Role.GATHER, Role.GEMM] and any(role in _NORMS for role in roles)
+    return mixer or _letters(rows) + ("g" if gathers else "")
 
 
 def _letters(rows: Sequence[_Row]) -> str:

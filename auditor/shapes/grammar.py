@@ -1,7 +1,8 @@
 """Reads the GEMMs between one attention and the next as the end of a layer and the start of another.
 
 A *segment* is written in letters. G is a dense GEMM, E a GEMM of experts, and W one kernel for an expert's whole MLP.
-Between them, N is a norm, a an activation, R a router, X a collective that moves rows, and S lies between two steps.
+Between them, N is a norm, a an activation, R a router, X a collective that moves rows, and g a gather of
+the rows to sample; S lies between two steps.
 So a Llama's segment is `GNGaGNG`: the output projection, the MLP, and the next layer's input projection.
 """
 
@@ -14,7 +15,7 @@ from auditor.model.step import Place
 
 ATTENTION, RECURRENT, NOTHING = "A", "V", "|"
 # The output projection, perhaps behind batched products; then an MLP or experts, after a norm or beside attention.
-_FRONT = re.compile(r"[aN]*(?P<out>G{1,3}?)(?:N+(?P<ffn>[^N]+)|(?P<beside>GaG))N+")
+_FRONT = re.compile(r"[aN]*(?P<out>(?:Ga?){0,2}?G)(?:N+(?P<ffn>[^N]+)|(?P<beside>GaG))N+")
 _FRONT_WITHOUT_MLP = re.compile(r"[aN]*GN+")
 _MLP = re.compile(r"GaG|GG|GGaG|GaGG")  # gate and up fused or apart; some kernels fuse the activation too
 _TAIL = re.compile(r"N*(GN*){1,8}")
@@ -74,7 +75,7 @@ def _read(segment: Segment, tails: Counter[str], has_sampler: bool) -> Reading:
     before, between_steps, after = body.partition("S")
     front = _front(Segment(opening, before, closing))
     if between_steps or opening == NOTHING or closing == NOTHING:
-        ending = _ending(front, has_head=bool(between_steps) or not has_sampler) if front else None
+        ending = _ending(front, has_head=bool(between_steps) or "NgG" in before) if front else None
         if not between_steps and opening == NOTHING:
             return Reading(_beginning(body, closing, tails, is_cut=True), None)
         middle, _, last = after.rpartition("S")
@@ -99,7 +100,7 @@ def _ending(front: tuple[list[Spot | None], str], has_head: bool) -> list[Spot |
 
 def _beginning(letters: str, closing: str, tails: Counter[str], is_cut: bool) -> list[Spot | None]:
     """The input projections of a step's first layer, or of the first that a cut trace shows."""
-    letters, after_norm = letters.replace("X", "").rstrip("N"), letters.startswith("N")
+    letters, after_norm = re.sub("[Xg]", "", letters).rstrip("N"), letters.startswith("N")
     known = sorted(tails or ["G"], key=len, reverse=True)
     tail = next((each for each in known if letters.endswith("N" + each) or letters == each), None)
     # The end of a long tail can look like a shorter one.
@@ -132,13 +133,13 @@ def _front(segment: Segment) -> tuple[list[Spot | None], str] | None:
     opening, body, closing = segment
     if opening == NOTHING:
         return None
-    letters = body.replace("X", "")
+    letters = re.sub("[Xg]", "", body)
     out = Spot(Place.RECURRENT_OUT if opening == RECURRENT else Place.ATTENTION_OUT)
     found = _FRONT.match(letters)
     if found and (ffn := _feed_forward(found["ffn"] or found["beside"])):
         if "X" in body.rstrip("XNG"):  # a rank's MLP may then hold the tokens of other ranks too
             ffn = [spot._replace(takes_tokens=False) for spot in ffn]
-        absorbed = _several(Place.OTHER, len(found["out"]) - 1, takes_tokens=False, variety="absorbed")
+        absorbed = _several(Place.OTHER, _gemms(found["out"]) - 1, takes_tokens=False, variety="absorbed")
         return [*absorbed, out, *ffn], letters[found.end() :]
     # In a hybrid model, a layer may be a mixer alone.
     found = _FRONT_WITHOUT_MLP.match(letters) if RECURRENT in (opening, closing) else None

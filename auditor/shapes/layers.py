@@ -25,7 +25,6 @@ class Layers:
 
     spots: list[Spot]
     spot: Column  # indexes `spots`, or is -1
-    is_whole: bool  # every segment is a layer's, so there is no sign of lost kernels
 
     def at(self, *places: Place) -> Column:
         return np.array([*(each.place in places for each in self.spots), False])[self.spot]
@@ -74,9 +73,9 @@ def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
     readings = read_segments(counts)
     sound, unsound = (sum(counts[each] for each in counts if readings[each].is_sound is side) for side in (True, False))
     if unsound > max(MAX_UNSOUND_SHARE * (sound + unsound), 1 if sound else 0):
-        return Layers([], np.full(len(letter), -1, np.int32), False)
+        return Layers([], np.full(len(letter), -1, np.int32))
     spots, spot = _spread([readings[segment] for segment in segments], kind, starts, lengths)
-    return Layers(spots, spot, not unsound)
+    return Layers(spots, spot)
 
 
 def _letter(kernel: Kernel) -> int:

@@ -1,6 +1,7 @@
 """One rank's kernels in the order that the program launched them."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -37,8 +38,13 @@ class Sequence:
 
         numbering = Numbering(self.column("correlation"), node, self.column("start_ns"), self.column("duration_ns"))
         feeds = self.flags(lambda kernel: bool(kernel.feeds))[self.signature]
-        self.broken = find_breaks(
-            numbering, self._kinds()[self.signature], feeds, self.starts_chain, self._lossy(feeds)
+        self.broken, self.is_lossy = find_breaks(
+            numbering,
+            self._kinds[self.signature],
+            feeds,
+            self.starts_chain,
+            self._orphan_share(feeds),
+            bool(trace.gaps),
         )
 
         launches = np.flatnonzero(self.flags(lambda kernel: kernel.role == Role.GEMM)[self.signature]).astype(np.int32)
@@ -68,6 +74,7 @@ class Sequence:
         flags[[code for code, kernel in self.kernels.items() if test(kernel)]] = True
         return flags
 
+    @cached_property
     def _kinds(self) -> Column:
         """Kernels of one kind take about as many API calls to launch: a GEMM library's, or those of one name."""
         kinds = np.zeros(len(self.signatures), np.int32)
@@ -75,11 +82,12 @@ class Sequence:
         kinds[list(self.kernels)] = intern(names)[0]
         return kinds
 
-    def _lossy(self, feeds: Column) -> bool:
-        """A quantiser with no GEMM or router after it suggests that the profiler dropped kernels."""
-        readers = (Role.GEMM, Role.ROUTER, Role.FILL, Role.CONCAT, Role.PREPARE, Role.CONVERT, Role.OTHER, Role.UNKNOWN)
+    def _orphan_share(self, feeds: Column) -> float:
+        """Of the quantisers, those that another quantiser or a landmark of the layer follows, and no GEMM."""
+        landmarks = (Role.NORM, Role.PLAIN_NORM, Role.ACTIVATION, Role.ROTARY, Role.SAMPLE)
         following = self.signature[1:][feeds[:-1] & ~self.starts_chain[1:]]
-        return not self.flags(lambda kernel: kernel.role in readers)[following].all()
+        orphans = self.flags(lambda kernel: kernel.role in landmarks or bool(kernel.feeds))[following]
+        return float(orphans.mean()) if len(orphans) else 0
 
     def _chains(self, lane: Column) -> Column:
         """The driver spreads a forked graph over streams as it likes, and engines run shared experts on a second."""
@@ -116,7 +124,7 @@ class Sequence:
         continues = np.zeros(len(launches), bool)
         splits = self.flags(lambda kernel: kernel.splits_call)[self.signature[launches[:-1]]]
         at = np.flatnonzero(splits & (np.diff(launches) == 1)) + 1
-        rows, kinds = launches[at], self._kinds()
+        rows, kinds = launches[at], self._kinds
         calls = numbering.correlation[rows] - numbering.correlation[rows - 1]
         nodes = np.abs(numbering.node[rows] - numbering.node[rows - 1])
         close = np.where(self.in_graph[rows], (calls == 0) & (nodes <= 1), (calls <= MAX_CALLS_IN_SPLIT) & (nodes == 0))

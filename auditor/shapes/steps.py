@@ -125,8 +125,13 @@ def find_steps(sequence: Sequence, gap: Column, gaps: list[Gap], layers: Layers,
     size = size[1:][case] * finder.is_layer
 
     trusted = ~finder.broken()
-    if layers.is_whole:  # other threads' calls leave gaps in the numbering too
-        trusted[1:-1] |= (size[:-2] == size[1:-1]) & (size[2:] == size[1:-1]) & (step[:-2] == step[2:])
+    # Other threads' calls leave gaps in the numbering too. A layer is whole if it lies between two of its size in
+    # one step, and has the very launches of an unbroken layer.
+    twin, _ = distinct(distinct_runs(sequence.signature[sequence.gemms], finder.starts)[0], kind)
+    between_equals = (size[:-2] == size[1:-1]) & (size[2:] == size[1:-1]) & (step[:-2] == step[2:])
+    in_sound_step = finder.each_step(np.logical_and, finder.is_layer | finder.is_head)[step]
+    if not sequence.is_lossy:
+        trusted[1:-1] |= between_equals & in_sound_step[1:-1] & (np.bincount(twin, trusted) > 0)[twin[1:-1]]
     size *= trusted
     layers.spot[np.repeat(~trusted, finder.lengths)] = -1
     step_size = finder.agreed(size)

@@ -149,6 +149,9 @@ def _has_logits(inference: Inference, index: int, vocabulary: Bounds) -> bool:
 
 def _choose(inference: Inference, fits: list[_Fit], sites: dict[SiteKey, list[int]], depth: int) -> list[_Fit]:
     """Those that the trace confirms. Where it shows no width, the number of layers and the rates have to do."""
+    places = {key.spot.place for key in sites}
+    if not places & {Place.ATTENTION_OUT, Place.RECURRENT_OUT}:  # under one whole layer, which leaves K untested
+        return []
     standing = [fit for fit in fits if not fit.objection and fit.weights]
     split_alike = [fit for fit in standing if (fit.hypothesis.tp > 1) == inference.communicates]
     if shown := [fit for fit in standing if fit.is_shown]:

@@ -29,7 +29,8 @@ def narrow(inference: Inference) -> None:
         shape = context.gemm.shape or Shape()
         if call:
             shape = _unpacked(call, gemm).narrowed(shape)
-        for helper in context.trailing:
+        # A reduction may be that of another GEMM, which the trace lost. A place in a layer or a grid rules that out.
+        for helper in context.trailing if context.spot or shape.hull.n.bounded else ():
             shape = shape.narrowed(helper.shape)
         # An engine's quantiser may run before tokens are copied to their experts. A library's own runs after.
         if context.quantiser and not (gemm.grouped and context.quantiser.feeds in ("block", "tensor")):
