@@ -235,7 +235,9 @@ def test_another_gpu_names_its_gemms_and_other_kernels():
     assert abs(result.causes_ns["shape-mix"]) < 0.05 * result.gemm_gap_ns
 
 
-@pytest.mark.parametrize("pair", [("vllm-before", "llamacpp-y64"), ("dense-bf16", "moe-tuned")], ids=str)
+@pytest.mark.parametrize(
+    "pair", [("vllm-before", "llamacpp-y64"), ("dense-bf16", "moe-tuned"), ("vllm-before", "w4-marlin")], ids=str
+)
 def test_unrelated_runs_get_no_verdict(pair):
     result = diff(*pair)
     assert result.exit_status() == result.exit_status(1000) == 3 and lead(result).startswith("No verdict")

@@ -42,6 +42,7 @@ def by_shape(before: RankRun, after: RankRun, routes: Routes) -> Pairing:
         sum(point.time_ns for both in shared for point in both[side]) / max(sum(point.time_ns for point in run), 1)
         for side, run in enumerate(runs)
     )
+    paired_share = sum(pair.before_ns for pair in pairs) / max(sum(point.time_ns for point in runs[0]), 1)
     unit, scale = _scale(before, after, *runs)
     return Pairing(
         basis=f"per {unit}",
@@ -51,6 +52,7 @@ def by_shape(before: RankRun, after: RankRun, routes: Routes) -> Pairing:
         after_weights=np.full(len(after.steps.kinds) + 1, scale),
         after_gemm_ns=scale * timeline_of(after).gemm_ns.sum(),
         same_work=False,
+        compared_shares=(paired_share, paired_share),
     )
 
 

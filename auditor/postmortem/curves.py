@@ -14,6 +14,8 @@ MEMORY_BOUND_ROWS = 256  # up to about here a GEMM's time is that of reading its
 # Time is no straight line in M over a wide range, so a size is estimated only from sizes within these factors of it.
 BETWEEN_REACH = 2  # with one on either side
 NEAR_REACH = 1.25  # or else the nearest
+COMPUTE_BOUND_ROWS = 2048  # from here on time is proportional to M, so BETWEEN_REACH holds with a size on one side too
+REROUTED_SLACK = 2  # a change of path dwarfs an estimate's error, so for it the reaches are this many times as long
 WINDOW = 8  # sizes within this factor show whether a path is still in use
 CHANCE = 0.01  # below this, a path's absence from the other run is no accident
 
@@ -50,7 +52,7 @@ class Interpolation(NamedTuple):
         return self.lower_weight * values[self.lower] + self.upper_weight * values[self.upper]
 
 
-def interpolate(known: Column, wanted: Column) -> Interpolation:
+def interpolate(known: Column, wanted: Column, slack: float = 1) -> Interpolation:
     """`known` is sorted and has no size twice."""
     upper = np.searchsorted(known, wanted).clip(max=len(known) - 1)
     lower = np.where(known[upper] <= wanted, upper, (upper - 1).clip(min=0))
@@ -59,8 +61,9 @@ def interpolate(known: Column, wanted: Column) -> Interpolation:
     upper_weight = np.divide(wanted - low, high - low, out=np.zeros(len(wanted)), where=between)
     growth = np.maximum(wanted, MEMORY_BOUND_ROWS) / np.maximum(low, MEMORY_BOUND_ROWS)
     lower_weight = np.where(between, 1 - upper_weight, growth)
-    apart = np.array([_apart(wanted, low), _apart(wanted, high)])
-    reached = (apart.min(axis=0) <= NEAR_REACH) | (between & (apart.max(axis=0) <= BETWEEN_REACH))
+    apart = np.array([_apart(wanted, low), _apart(wanted, high)]) / slack
+    near = np.where(np.minimum(wanted, low) >= COMPUTE_BOUND_ROWS, BETWEEN_REACH, NEAR_REACH)
+    reached = (apart.min(axis=0) <= near) | (between & (apart.max(axis=0) <= BETWEEN_REACH))
     return Interpolation(lower, upper, lower_weight * reached, upper_weight * reached)
 
 
@@ -91,11 +94,11 @@ class _Curve:
     def routes_at(self, size: float) -> set[int]:
         return {point.route for point in self.at_size[size]}
 
-    def estimate_ns(self, rows: Column, wanted: Column) -> Column:
+    def estimate_ns(self, rows: Column, wanted: Column, slack: float = 1) -> Column:
         """The time of one launch or step at each wanted size, going by these rows; 0 where they do not reach."""
         sizes, codes = np.unique(self.size[rows], return_inverse=True)
         each_ns = np.bincount(codes, self.time_ns[rows]) / np.bincount(codes, self.count[rows])
-        return interpolate(sizes, wanted).of(each_ns)
+        return interpolate(sizes, wanted, slack).of(each_ns)
 
     def missing_from(self, other: "_Curve") -> Column:
         """For each point, whether the other run avoids its path at nearby sizes, beyond what chance explains."""
@@ -136,7 +139,7 @@ def compare(ours: list[Point], theirs: list[Point], families: list[str]) -> Comp
         each_ns[wanted] = after.estimate_ns(known, sizes[wanted])
         nearest[wanted] = known[_nearest(after.size[known], sizes[wanted])]
     any_path = (route != before.route[rows]) & (each_ns == 0)
-    each_ns[any_path] = after.estimate_ns(np.arange(len(after.points)), sizes[any_path])
+    each_ns[any_path] = after.estimate_ns(np.arange(len(after.points)), sizes[any_path], REROUTED_SLACK)
 
     unmatched = []
     for row, other, time_ns in zip(rows.tolist(), nearest.tolist(), each_ns.tolist(), strict=True):

@@ -13,9 +13,10 @@ from auditor.postmortem.bits import Bits
 from auditor.postmortem.device import MIN_MATCHED_SHARE, DeviceDiff, compare_device
 from auditor.postmortem.gate import Gate, Measure, apply_gate
 from auditor.postmortem.others import MovedKernel, moved_kernels
-from auditor.postmortem.pairs import Catalogue, Pair, timeline_of
+from auditor.postmortem.pairs import Catalogue, Pair, same_width, timeline_of
 from auditor.postmortem.ranks import Straggler, find_straggler, waited_shares
 from auditor.postmortem.split import BUSY, GEMM, WORK, Split, mean
+from auditor.postmortem.widths import hidden_size
 from auditor.shapes.reduced import RankRun, Run
 
 
@@ -164,6 +165,8 @@ def compare(before_name: str, before: Sequence[Run], after_name: str, after: Seq
         diff.refusals.append(f"One run has {len(ours)} ranks and the other {len(theirs)}.")
     elif any(rank.hidden_ns for rank in ours) != any(rank.hidden_ns for rank in theirs):
         diff.refusals.append("Only one run hides the kernels in its graphs; capture both with --cuda-graph-trace=node.")
+    elif not same_width(hidden_size(ours[0]), hidden_size(theirs[0])):
+        diff.refusals.append("They run models with different hidden sizes.")
     elif (least := min(device.pairing.matched_share for device in devices)) < MIN_MATCHED_SHARE:
         where = " on one rank" if diff.matched_share >= MIN_MATCHED_SHARE else ""
         diff.refusals.append(f"Only {least:.0%} of GEMM time{where} is on weights that both runs are known to have.")

@@ -128,10 +128,10 @@ def same_other_kernels(before: RankRun, after: RankRun) -> bool:
 
 def same_weight(ours: Box, theirs: Box) -> bool:
     """Whether N and K can be those of one weight, allowing for padding."""
-    return _near(ours.n, theirs.n) and _near(ours.k, theirs.k)
+    return same_width(ours.n, theirs.n) and same_width(ours.k, theirs.k)
 
 
-def _near(ours: Bounds, theirs: Bounds) -> bool:
+def same_width(ours: Bounds, theirs: Bounds) -> bool:
     return ours.low <= MAX_WEIGHT_PADDING * theirs.high and theirs.low <= MAX_WEIGHT_PADDING * ours.high
 
 

@@ -1,6 +1,6 @@
 """The tables of a post-mortem. A time that no trace shows as such is marked with ~."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from auditor.libraries import path_name
 from auditor.postmortem.bands import Band, is_experts, site_name
@@ -54,15 +54,12 @@ def causes(diff: Diff) -> Table:
 
 
 def steps(phases: Sequence[PhaseDiff]) -> Table:
-    def spread(values: Spread, unit: float) -> str:
-        return f"{figure(values.median / unit)} ({figure(values.low / unit)}..{figure(values.high / unit)})"
-
     def rate(times: StepTimes, time_ns: int) -> str:
         tokens_per_s = times.tokens_per_s(time_ns)
         return f"{tokens_per_s:,.0f}" if tokens_per_s else ""
 
     rows = [
-        (f"{phase.phase or 'steps'} {run}", times)
+        (f"{phase.phase or 'unknown'} {run}", times)
         for phase in phases
         for run, times in (("before", phase.before), ("after", phase.after))
         if times
@@ -70,17 +67,22 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
     columns = {
         "phase": [name for name, _ in rows],
         "steps": [f"{times.steps:,}" for _, times in rows],
-        "GPU ms a step": [spread(times.step_busy_ns, 1e6) for _, times in rows],
+        "GPU ms a step": [_spread(times.step_busy_ns, ms) for _, times in rows],
         "wall ms": [ms(times.wall_ns / times.steps) for _, times in rows],
         "GPU tok/s": [rate(times, times.busy_ns) for _, times in rows],
         "wall tok/s": [rate(times, times.wall_ns) for _, times in rows],
     }
     speedups = [
-        f"{phase.phase or 'steps'} {phase.speedup.median:.2f}x ({phase.speedup.low:.2f}..{phase.speedup.high:.2f})"
+        f"{phase.phase or 'unknown'} {_spread(phase.speedup, '{:.2f}'.format, 'x')}"
         for phase in phases
         if phase.speedup
     ]
     return table(columns, ["phase"], f"Speed-up of like steps on the GPU: {', '.join(speedups)}." if speedups else "")
+
+
+def _spread(values: Spread, spell: Callable[[float], str], unit: str = "") -> str:
+    low, high = spell(values.low), spell(values.high)
+    return f"{spell(values.median)}{unit}" + (f" ({low}..{high})" if low != high else "")
 
 
 def by_m(bands: Sequence[Band], gpus: int, limit: int) -> Table:

@@ -109,7 +109,8 @@ def _work(diff: Diff) -> str:
     if not diff.observed:
         like = all(device.pairing.basis == by_step.BASIS for device in diff.devices)
         scope = "In like steps" if like else "For the same amount of work"
-        if (compared := min(min(device.pairing.compared_shares) for device in diff.devices)) < MOST_WORK:
+        compared = min(min(device.pairing.compared_shares) for device in diff.devices)
+        if like and compared < MOST_WORK:
             scope += f" ({share(compared, 1)} of one run's work)"
         subject = f"{scope}, t{subject[1:]}"
     real = split.real_causes()
@@ -141,7 +142,11 @@ def _gemms(diff: Diff) -> Iterator[str]:
     if diff.split.main_cause(GEMM) == "shape-mix" and not all(device.pairing.same_work for device in diff.devices):
         common = ("path-change", "speed-change")
         took = _relative(diff.split.total(common)) if diff.split.main_cause(common) else "the same time, within noise"
-        yield f"The workloads differ. The GEMMs that they have in common take {took}."
+        if common_ns := diff.split.total(common).before_ns:
+            part = share(common_ns, diff.split.total(GEMM).before_ns)
+            yield f"The workloads differ. The GEMMs that they share ({part} of GEMM time before) take {took}."
+        else:
+            yield "The workloads differ, and have no GEMM of about the same size."
     elif diff.split.main_cause(GEMM):
         gemms = diff.split.total(GEMM)
         yield f"GEMMs take {_relative(gemms)} ({_from_to(diff, gemms)})."
