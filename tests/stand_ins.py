@@ -22,6 +22,7 @@ H100 = Gpu.of("NVIDIA H100 80GB HBM3", "sm90", 132)
 MI355 = Gpu.of("AMD Instinct MI355X", "gfx950", 256)
 NAMES = json.loads((Path(__file__).parent / "stored/kernel-names.json").read_text())  # from traces/vllm
 LOG = []
+torch.set_num_threads(1)  # the matrices are tiny, and threads that spin for each other make them slow
 
 
 def ran(kernel, time_ns):
@@ -142,14 +143,15 @@ def _vllm_modules():
         yield
         override.clear()
 
-    def fused_experts_impl(x, w1, w2, shares, ids, use_fp8_w8a8, w1_scale, w2_scale, block_shape):
+    def fused_experts_impl(x, w1, w2, shares, ids, w1_scale, w2_scale, expert_map, **rest):
         out = torch.zeros(x.shape)
-        for expert in ids.unique().tolist():
+        local = [each for each in ids.unique().tolist() if expert_map is None or expert_map[each] >= 0]
+        for expert in local:
             scales = [None if each is None else each[expert] for each in (w1_scale, w2_scale)]
             share = (shares * (ids == expert)).sum(1, keepdim=True)
             out += share * _expert(x, _unscaled(w1[expert], scales[0]), _unscaled(w2[expert], scales[1]))
         for _ in range(2):
-            ran("fused_moe_kernel", triton_moe_ns(ids.numel(), len(ids.unique()), override))
+            ran("fused_moe_kernel", triton_moe_ns(ids.numel(), len(local), override))
         ran("moe_sum_kernel", 1000)
         return out.to(x.dtype)
 

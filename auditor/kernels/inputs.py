@@ -144,7 +144,12 @@ class _Draw:
         blocks = (cdiv(rows, SCALE_BLOCK), cdiv(columns, SCALE_BLOCK)) if problem.scaling == "block" else ()
         return w, self._scales(problem.experts, *blocks, typical=gain)
 
-    def routing(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def routing(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        """This is the first rank, so its experts have the lowest ids."""
         problem = self._problem
-        scores, ids = self._uniform(problem.tokens, problem.active_experts or problem.experts).topk(problem.top_k)
-        return ids.to(torch.int32), scores.softmax(-1)
+        active = problem.active_experts or problem.experts
+        scores, picks = self._uniform(problem.tokens, active * problem.ep).topk(problem.top_k)
+        ids = picks // active * problem.experts + picks % active
+        every_id = torch.arange(problem.experts * problem.ep, dtype=torch.int32, device=self._device)
+        local_ids = every_id.where(every_id < problem.experts, -1) if problem.ep > 1 else None
+        return ids.to(torch.int32), scores.softmax(-1), local_ids

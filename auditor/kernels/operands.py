@@ -16,6 +16,7 @@ class Experts:
     w_out_scale: torch.Tensor | None
     ids: torch.Tensor  # [tokens, top_k], int32
     shares: torch.Tensor  # [tokens, top_k], float32: the router's weights
+    local_ids: torch.Tensor | None  # under expert parallelism, for each id: itself if this rank has it, else -1
 
 
 @dataclass(frozen=True)

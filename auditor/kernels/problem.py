@@ -32,9 +32,10 @@ class Problem:
     layout: str = "tn"  # BLAS transposes of the weights, then the activations
     batch: int = 1
     out_dtype: str = ""  # by default FP32 for GGUF's types, BF16 for other quantised ones, and otherwise `dtype`
-    experts: int = 0
+    experts: int = 0  # on this rank
     top_k: int = 1
-    active_experts: int = 0  # tokens are routed evenly among this many; 0 means among all
+    active_experts: int = 0  # tokens are routed evenly among this many a rank; 0 means among all
+    ep: int = 1  # the ranks that share the layer's experts; M counts the pairs of all of them
 
     @property
     def operands(self) -> str:

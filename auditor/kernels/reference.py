@@ -70,6 +70,8 @@ def _expert_layer(operands: Operands, token: int) -> torch.Tensor:
     assert layer is not None
     total = torch.zeros_like(x)
     for expert, share in zip(layer.ids[token].tolist(), layer.shares[token].tolist(), strict=True):
+        if expert >= len(operands.w):  # another rank's
+            continue
         gate, up = (weights(operands.w, operands.w_scale, expert) @ x).chunk(2)
         total += share * (weights(layer.w_out, layer.w_out_scale, expert) @ (torch.nn.functional.silu(gate) * up))
     return total

@@ -34,7 +34,7 @@ class TritonEngine(Engine):
 
     def seeds(self, stock: Settings, problem: Problem) -> list[Candidate]:
         """Far-apart places from which to climb: the shortest tile that holds the rows, narrow to wide."""
-        rows = problem.m / (problem.active_experts or problem.experts or 1)
+        rows = problem.m / problem.ep / (problem.active_experts or problem.experts or 1)
         tile_m = next((tile for tile in (16, 32, 64) if rows <= tile), 128)
         depth = 128 if problem.dtype == "fp8" else 64
         starts = [(32, 256, 4, 3), (64, 128, 4, 4), (128, depth, 4, 4), (128, 128, 8, 3), (256, depth, 8, 4)]

@@ -9,8 +9,8 @@ import yaml
 from auditor.errors import InputError
 from auditor.replay.choices import Choice
 from auditor.replay.evidence import Evidence, Row
+from auditor.replay.statistics import WORTHWHILE
 
-WORTHWHILE = 1.03  # three times what memory placement alone can cause
 ALIGNMENT = 4  # of M; dispatches are known to treat ragged M apart
 
 
@@ -26,7 +26,7 @@ def crossover(rows: Sequence[Row]) -> int | None:
 
     def wins(m: int) -> bool:
         mean = math.prod(row.speedup or 1 for row in by_size[m]) ** (1 / len(by_size[m]))
-        return mean >= WORTHWHILE and all(row.verdict != "slower" for row in by_size[m])
+        return mean >= 1 + WORTHWHILE and all(row.verdict != "slower" for row in by_size[m])
 
     if not by_size or not wins(max(by_size)):
         return None

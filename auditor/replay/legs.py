@@ -123,9 +123,9 @@ def _problem(group: Group, assumed: tuple[str, str] | None) -> Problem:
     problem = typed_problem(gemm, m.low if group.path.swap_ab else m.high, n.high, k.high, assumed)
     if not gemm.grouped:
         return problem
-    if not (gemm.experts and gemm.top_k):
+    if not (gemm.experts and gemm.top_k) or gemm.top_k > gemm.experts * (gemm.ep or 1):
         raise Unsupported("do not show their experts and top-k; add --model")
-    return replace(problem, layout="tn", batch=1, experts=gemm.experts, top_k=min(gemm.top_k, gemm.experts))
+    return replace(problem, layout="tn", batch=1, experts=gemm.experts, top_k=gemm.top_k, ep=gemm.ep or 1)
 
 
 def _is_close(bounds: Bounds) -> bool:

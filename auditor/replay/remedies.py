@@ -8,7 +8,7 @@ from itertools import groupby
 from auditor.replay.legs import Leg
 from auditor.replay.roster import SWITCHES, TABLES
 from auditor.replay.standings import Entry, Kind, Loss, RaceRow, Remedy
-from auditor.replay.statistics import NEGLIGIBLE
+from auditor.replay.statistics import WORTHWHILE
 
 
 def find_remedies(rows: Sequence[RaceRow], legs: Sequence[Leg]) -> list[Remedy]:
@@ -25,7 +25,7 @@ def find_remedies(rows: Sequence[RaceRow], legs: Sequence[Leg]) -> list[Remedy]:
             return True
         switch = remedies.get((Kind.SWITCH, remedy.engine, "")) if remedy.kind is Kind.SWITCH_AND_TABLE else None
         if switch:
-            return remedy.saving_ns > max(switch.saving_ns, 0) + NEGLIGIBLE * remedy.time_ns
+            return remedy.saving_ns > max(switch.saving_ns, 0) + WORTHWHILE * remedy.time_ns
         return remedy.saving_ns > 0
 
     return sorted(filter(is_worth_showing, remedies.values()), key=lambda remedy: -remedy.saving_ns)

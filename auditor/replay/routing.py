@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from auditor.libraries.engines import Candidate
+from auditor.model.bounds import cdiv
 from auditor.replay.heat import Heat
 from auditor.replay.worker import Failed
 
@@ -20,11 +21,12 @@ def assume_routing(heats: Sequence[Heat], ran: dict[Heat, Candidate], given: int
     """Set the routing of one layer's heats, and say what was assumed. `ran` has the trace's kernel, if it is here."""
     layer, track = heats[0].problem, heats[0].track
     active, why = layer.experts, "the kernel that ran could not be timed on the trace's GPU to test that"
+    fewest = cdiv(layer.top_k, layer.ep)
     if given:
-        active, why = min(max(given, layer.top_k), layer.experts), "--active-experts says so"
+        active, why = min(max(given, fewest), layer.experts), "--active-experts says so"
     elif ran and heats[0].leg.gpu.name == track.machine.gpu.name:
         try:
-            active, misfit = _fitted(ran, layer.experts, layer.top_k)
+            active, misfit = _fitted(ran, layer.experts, fewest)
             why = (
                 f"the kernel that ran then comes within {math.expm1(misfit):.0%} of its times in the trace, on average"
             )
@@ -37,7 +39,7 @@ def assume_routing(heats: Sequence[Heat], ran: dict[Heat, Candidate], given: int
     return f"The trace does not show routing. Tokens were spread evenly over {among} experts: {why}."
 
 
-def _fitted(ran: dict[Heat, Candidate], experts: int, top_k: int) -> tuple[int, float]:
+def _fitted(ran: dict[Heat, Candidate], experts: int, fewest: int) -> tuple[int, float]:
     def misfit(active: int) -> float:
         total = 0.0
         for heat, candidate in ran.items():
@@ -47,7 +49,7 @@ def _fitted(ran: dict[Heat, Candidate], experts: int, top_k: int) -> tuple[int, 
 
     misfits = {experts: misfit(experts)}
     active = experts
-    while misfits[experts] > CLOSE_ENOUGH and active > top_k:
-        active = max(active // 2, top_k)
+    while misfits[experts] > CLOSE_ENOUGH and active > fewest:
+        active = max(active // 2, fewest)
         misfits[active] = misfit(active)
     return min(misfits.items(), key=lambda item: item[1])

@@ -10,6 +10,7 @@ import numpy as np
 
 CONFIDENCE = 0.99
 NEGLIGIBLE = 0.01  # a gap that memory placement alone can cause; it also absorbs the error of stopping early
+WORTHWHILE = 3 * NEGLIGIBLE  # a gain for which a rule or a table is worth keeping
 MIN_PAIRS = 8  # the fewest whose range holds the median with that confidence
 TIGHT = 0.002  # an interval this narrow prints as one number
 MANY_PAIRS = 64

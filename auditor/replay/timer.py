@@ -19,6 +19,9 @@ MARK = "spin_kernel"  # what torch.cuda._sleep launches
 # The profiler drops kernels that seem to lie outside its session, and the GPU's clock can be off from the host's.
 # Each attempt waits this long at both ends.
 MARGINS_S = (0.001, 0.02, 0.2)
+# Long launches back to back reach the power limit, and the clock then falls further under some kernels than under
+# others: by 15% under one and 3% under its rival, on an H100. So the GPU rests for as long as it worked.
+REST_AFTER_S, MAX_REST_S = 0.0005, 0.05
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
 
 
@@ -46,7 +49,6 @@ class Stopwatch:
                 time.sleep(margin_s)
                 for shot in shots:
                     self._fire(shot)
-                torch.cuda.synchronize()
                 time.sleep(margin_s)
             with tempfile.TemporaryDirectory() as folder:
                 profiler.export_chrome_trace(str(file := File(folder, "profile.json")))
@@ -56,11 +58,15 @@ class Stopwatch:
         raise Unsupported("the profiler lost kernels; another profiler may be attached to this process")
 
     def _fire(self, shot: Shot) -> None:
+        began_s = time.perf_counter()
         self._filler.sum()  # a read: after a write, the GEMM would pay for evicting dirty lines
         shot.write_input()
         torch.cuda._sleep(1)
         shot.launch()
         torch.cuda._sleep(1)
+        torch.cuda.synchronize()
+        if (busy_s := time.perf_counter() - began_s) > REST_AFTER_S:
+            time.sleep(min(busy_s, MAX_REST_S))
 
 
 def between_marks(events: Iterable[dict]) -> list[list[Span]]:

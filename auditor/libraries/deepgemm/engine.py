@@ -83,14 +83,16 @@ class Grouped(Dense):
         def launch() -> None:
             x, x_scale = fp8_utils.per_token_group_quant_fp8(operands.x[0], SCALE_BLOCK)
             x, x_scale, row_experts, origins, alignment = deep_gemm_utils.deepgemm_moe_permute(
-                x, x_scale, layer.ids, problem.experts, expert_map=None, expert_tokens_meta=None
+                x, x_scale, layer.ids, problem.experts, expert_map=layer.local_ids, expert_tokens_meta=None
             )
             hidden, by_pair = out.new_empty((len(x), problem.n)), out.new_empty((len(x), problem.k))
             with deep_gemm.mk_alignment_scope(alignment):
                 deep_gemm.m_grouped_fp8_gemm_nt_contiguous((x, x_scale), w_in, hidden, row_experts)
                 activated = fp8_utils.silu_mul_per_token_group_quant_fp8_colmajor(hidden)
                 deep_gemm.m_grouped_fp8_gemm_nt_contiguous(activated, w_out, by_pair, row_experts)
-            deep_gemm_utils.deepgemm_unpermute_and_reduce(by_pair, layer.ids, layer.shares, origins, None, out[0])
+            deep_gemm_utils.deepgemm_unpermute_and_reduce(
+                by_pair, layer.ids, layer.shares, origins, layer.local_ids, out[0]
+            )
 
         return Bound.writing(launch, out)
 

@@ -117,6 +117,8 @@ class FusedMoe(_Tabled):
                     layer.shares,
                     layer.ids,
                     use_fp8_w8a8=problem.dtype == "fp8",
+                    global_num_experts=problem.experts * problem.ep,
+                    expert_map=layer.local_ids,
                     w1_scale=operands.w_scale,
                     w2_scale=layer.w_out_scale,
                     block_shape=_block_shape(problem),
