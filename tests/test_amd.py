@@ -1,10 +1,16 @@
-"""The RDNA3.5 case on a real gfx1151 trace, and on the H100, where its rule must not apply."""
+"""The shipped AMD rules: on a real gfx1151 trace, on the H100, where they must not apply, and without grids."""
 
 import pandas as pd
+import pytest
 from conftest import SAMPLES, SHARED, needs_shared
+from construct import Launch, gpu, write
 
 import auditor
 
+BLOCKSCALE = (
+    "_gemm_a8w8_blockscale_kernel_GROUP_K_128_GROUP_N_128_BLOCK_SIZE_M_128_BLOCK_SIZE_N_128_BLOCK_SIZE_K_128"
+    "_GROUP_SIZE_M_1_NUM_KSPLIT_1_SPLITK_BLOCK_SIZE_7168_EVEN_K_1_GRID_MN_{tiles}_cache_modifier_CG"
+)
 PREFILL = SHARED / "traces/public/rocprofv3-csv/gfx1151-llamacpp/prefill_kernel_trace.csv.xz"
 
 
@@ -29,3 +35,18 @@ def test_a_trace_that_names_no_gpu_asks_for_one():
 def test_the_rule_does_not_apply_to_the_h100():
     result = auditor.audit(SAMPLES / "llamacpp-y128.sqlite.xz", "rdna3.5.yaml")
     assert result.exit_status == 3 and result.findings.empty
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [
+        (BLOCKSCALE.format(tiles=17), 1),
+        (BLOCKSCALE.format(tiles=17 * 16), 0),
+        ("_gemm_a8w8_blockscale_kernel", 0),  # the Gluon kernel, whose name has no settings
+    ],
+)
+def test_gfx950_launches_without_a_grid_are_decided(tmp_path, name, status):
+    """The PyTorch profiler records no grid for kernels that a HIP graph replays."""
+    launches = [Launch(each, (0, 0, 0), (0, 0, 0)) for each in (name, BLOCKSCALE.format(tiles=17 * 16))]
+    path = write(tmp_path / "trace.sqlite", launches, gpu("gfx950", 256))
+    assert auditor.audit(path, "gfx950.yaml").exit_status == status

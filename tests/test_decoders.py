@@ -6,6 +6,7 @@ from construct import cute
 
 from auditor.frameworks import decode
 from auditor.libraries import library_of, number_type
+from auditor.libraries.triton_gemms import settings
 from auditor.model.bounds import Shape
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
@@ -280,3 +281,18 @@ def test_the_fused_moe_tile_of_1536_tokens_with_top_8_of_128(row_tiles, ep, weig
     problem = Gemm(shape, Operand(weights), grouped=True, experts=128 // ep, top_k=8, ep=ep)
     path = library_of("triton-moe").settle(decode(launch, gpu).path, problem, launch, gpu)
     assert (path.tile_m, path.tile_n) == tile
+
+
+@pytest.mark.parametrize(
+    ("arch", "value_bytes", "built_with", "shared_bytes"),
+    [
+        ("sm80", 2, (128, 128, 128, 4), 196608),
+        ("sm90", 1, (16, 256, 128, 3), 105472),  # weights first, with their scales
+        ("sm90", 1, (64, 256, 32, 2), 33792),  # the output needs more than the pipeline
+        ("sm100", 1, (64, 256, 128, 4), 164880),
+        ("sm120", 1, (64, 128, 64, 2), 12800),
+    ],
+)
+def test_shared_memory_that_tritons_compiler_reported(arch, value_bytes, built_with, shared_bytes):
+    assert built_with in settings.taking(shared_bytes, settings.EXPERTS, value_bytes, arch)
+    assert built_with not in settings.taking(shared_bytes + 2048, settings.EXPERTS, value_bytes, arch)

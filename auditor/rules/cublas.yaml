@@ -23,4 +23,6 @@ rules:
     advice: Keep the inputs in BF16 with an FP32 output, or allow TF32. If full FP32 is intended, add a waiver.
 waivers:
   - {rule: simt-fallback, when: "dtype == 'fp64'", reason: Most GPUs have no FP64 tensor cores.}
-  - {rule: simt-fallback, when: "dtype == 'fp32' and arch in ['sm70', 'sm72', 'sm75']", reason: Volta and Turing have no TF32.}
+  - rule: simt-fallback
+    when: matches(name, 'maxwell_sgemm*') or matches(name, 'volta_sgemm*') or matches(name, 'turing_sgemm*')
+    reason: These GPUs have no TF32.

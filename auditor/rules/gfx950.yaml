@@ -9,8 +9,8 @@ paths:
 rules:
   - id: blockscale-fills-the-gpu
     applies_to: {family: aiter-triton}
-    when: matches(name, '_gemm_a8w8_blockscale_kernel*') and k >= 4096 and tile_m >= 128 and tile_n >= 128
-    expect: split_k > 1 or workgroups >= 128
+    when: matches(name, '_gemm_a8w8_blockscale_kernel_*BLOCK_SIZE_M*') and k >= 4096 and tile_m >= 128 and tile_n >= 128
+    expect: split_k > 1 or cdiv(m, tile_m) * cdiv(n, tile_n) >= 128
     instead: split-k
     severity: error
     reason: >

@@ -22,6 +22,7 @@ FAMILIES = (BLOCKWISE, SCALED, "cutlass", MACHETE)
 TEMPLATES = ("device_kernel", "Kernel2")
 _VLLM_BLOCKWISE = "cutlass_3x_gemm_fp8_blockwise"
 _TRIPLE = re.compile(rf"tuple<C<{NUMBER}>,C<{NUMBER}>,C<{NUMBER}>>")
+_STRIDE = re.compile(r"tuple<(C<1>,long|long,C<1>),")
 _BLOCK_FP8 = Operand(FP8, "block")
 
 Triple = tuple[int, int, int]
@@ -203,8 +204,8 @@ def _universal(name: str) -> _Named:
     a = _operand(mainloop[2], policy)
     b = _operand(mainloop[4], policy) if len(mainloop) > 4 else a
     # The name has no swap flag, but a swapped kernel writes its output column-major.
-    epilogue = template_args(name, "CollectiveEpilogue")
-    swap_ab = epilogue[6].startswith("tuple<C<1>,") if len(epilogue) > 6 and epilogue[6].startswith("tuple") else None
+    stride = _STRIDE.search(name.partition("epilogue::collective::")[2])
+    swap_ab = stride[1].startswith("C<1>") if stride else None
     if a.type and b.type and a.type.bits != b.type.bits:
         swap_ab = a.type.bits < b.type.bits  # the narrower operand is the weight
     w, x = (a, b) if swap_ab else (b, a)
