@@ -5,6 +5,7 @@ from conftest import SAMPLES, capture
 from construct import Launch, gpu, sized, sm120_gemm, write
 
 import auditor
+from auditor.replay.evidence import Evidence, Row
 from auditor.report import page as pages
 from auditor.report.blocks import Table
 
@@ -65,7 +66,13 @@ def test_a_real_engine_s_layer_steps_and_paths_are_drawn_whole(browse):
         assert "dense-bf16.sqlite.xz: NVIDIA H100" in subtitle(page, chart) and "of GEMM time" in subtitle(page, chart)
     assert bars_ms(page, "layer") == pytest.approx(result.coverage.gemm_ns / 1e6) == bars_ms(page, "paths")
     ticks = sorted(page.locator("#layer .ytick").all(), key=lambda tick: tick.bounding_box()["y"])
-    assert [tick.text_content().strip() for tick in ticks] == ["attention-in", "attention-out", "mlp-in", "mlp-out", "head"]
+    assert [tick.text_content().strip() for tick in ticks] == [
+        "attention-in",
+        "attention-out",
+        "mlp-in",
+        "mlp-out",
+        "head",
+    ]
     assert sum(len(trace["y"]) for trace in traces(page, "steps") if "GEMMs" in trace["name"]) == len(result.steps)
     drawn = traces(page, "against-m")
     assert len(drawn) > 20 and all(hover.startswith(trace["name"]) for trace in drawn for hover in trace["hovertext"])
@@ -119,3 +126,26 @@ def test_a_total_stays_below_sorted_rows_and_details_stay_with_theirs(browse):
     assert page.locator("td:first-child:visible").all_text_contents() == ["b", "a", "c", "all"]
     page.get_by_role("cell", name="1,200 ms").click()
     assert page.locator("td:first-child:visible").all_text_contents() == ["b", "a", "a1", "c", "all"]
+
+
+def test_a_replay_s_crossover_is_drawn_in_the_audit_s_page(browse):
+    result = auditor.audit(SAMPLES / "constructed/gfx1250/trace.sqlite")
+    times = ((3, 10, 20), (3000, 900, 300))
+    rows = [
+        Row(m, 64, 64, "fp8", "a", "b", "twin", a_ns=a, b_ns=b, speedup=a / b, speedup_low=0.1, speedup_high=9)
+        for m, a, b in times
+    ]
+    result.evidence = Evidence("Some GPU", "sm90", {}, rows)
+    chart = browse(auditor.render(result, "html")).locator("figure.plotted")
+    assert chart.locator(".scatterlayer .point").count() == 2
+    assert "Some GPU" in chart.locator(".gtitle-subtitle").text_content()
+    assert "1,000" in chart.locator(".xtick").all_text_contents()
+    assert chart.locator(".legendtext").all_text_contents() == ["b over a, 64 x 64 (twin)"]
+
+
+def test_a_diff_s_waterfall_gives_each_cause_s_own_change_on_hover(browse):
+    gap = auditor.diff(BEFORE, SAMPLES / "vllm-padded.sqlite.xz")
+    page = browse(auditor.render(gap, "html"))
+    page.locator(".waterfalllayer .point").nth(1).hover(force=True)
+    largest_ms = min(gap.causes_ns.values()) / 1e6
+    assert f"{largest_ms:,.0f} ms" in page.locator(".hovertext").text_content()

@@ -50,6 +50,7 @@ class Table:
     caption: str = ""  # below it
     total: Row = ()  # stays below the rows, however they are sorted
     details: Sequence[Sequence[Row]] = ()  # for each row, those that it opens into on the page
+    sortable: bool = True  # on the page; not where the order means something, as with a subtotal
 
     @property
     def sides(self) -> list[str]:

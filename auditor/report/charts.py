@@ -31,10 +31,11 @@ def chart(title: str, traces: list[Any], covers: str = "", **layout: object) -> 
     """`covers` names the trace, the GPU and the time drawn. It goes under the title, so a saved picture has it."""
     lines = "<br>".join(map(label, textwrap.wrap(covers, SUBTITLE_CHARACTERS)))
     defaults = {
-        "title": {"text": label(title), "subtitle": {"text": lines}, "x": 0, "xref": "paper"},
+        "title": {"text": f"<b>{label(title)}</b>", "subtitle": {"text": lines}, "x": 0},
+        "font": {"family": "system-ui, sans-serif", "color": "#1c2430"},
         "template": "plotly_white",
         "height": 440,
-        "margin": {"t": 90 if covers else 50, "b": 50, "r": 20},
+        "margin": {"t": 100 if covers else 50, "b": 50, "r": 20},
         "hoverlabel": {"namelength": -1},
     }
     return Chart(go.Figure(traces, defaults | layout))

@@ -64,5 +64,6 @@ def _table(table: Table) -> str:
         parts.append(f"<tbody>{line(row)}{inner}</tbody>")
     if table.total:
         parts.append(f"<tfoot>{line(table.total)}</tfoot>")
+    sortable = " sortable" if table.sortable else ""
     caption = f"<p class=note>{escaped(table.caption)}</p>" if table.caption else ""
-    return f"<div class=scrolls><table class=sortable>{''.join(parts)}</table></div>{caption}"
+    return f"<div class=scrolls><table class='plain{sortable}'>{''.join(parts)}</table></div>{caption}"

@@ -32,6 +32,7 @@ def lead(audit: Audit) -> Heading:
     ]
     if besides:
         word += f", with {' and '.join(besides)}"
+        tone = Tone.UNSURE if tone == Tone.GOOD else tone
     seen = audit.coverage
     if seen.gemm_ns and seen.gemm_ns + seen.unknown_kernel_ns < MINOR_SHARE * seen.kernel_ns:
         word += f". GEMMs take only {share(seen.gemm_ns, seen.kernel_ns)} of GPU time"

@@ -39,10 +39,8 @@ function makeOpenable(body) {
   });
 }
 
-for (const table of document.querySelectorAll("table.sortable")) {
-  for (const header of table.tHead.rows[0].cells) onPress(header, () => sortBy(header));
-  for (const body of table.tBodies) if (body.rows.length > 1) makeOpenable(body);
-}
+for (const header of document.querySelectorAll("table.sortable th")) onPress(header, () => sortBy(header));
+for (const body of document.querySelectorAll("table.plain tbody")) if (body.rows.length > 1) makeOpenable(body);
 for (const figure of document.querySelectorAll("figure.plotted")) {
   const {data, layout} = JSON.parse(figure.firstChild.textContent);
   Plotly.newPlot(figure.appendChild(document.createElement("div")), data, layout, PLOT_CONFIG);
