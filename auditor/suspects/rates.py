@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from auditor.model.group import Group
-from auditor.model.peaks import peak
+from auditor.model.peaks import data_sheet
 from auditor.suspects.experts import experts_read, likely_pairs
 from auditor.suspects.reach import Reach, reach
 
@@ -60,8 +60,8 @@ class Rates:
             self.reachable |= _by_decode(members, best)
 
     def _add_work(self, group: Group, work: Work) -> None:
-        """An expert launch that would beat the GPU's peak had fewer rows or experts than even routing gives."""
-        most = peak(group.rank.gpu) if group.gemm.grouped else None
+        """An expert launch that would beat its GPU's data sheet had fewer rows or experts than even routing gives."""
+        most = data_sheet(group.rank.gpu) if group.gemm.grouped else None
         if most and work.flops / group.mean_ns / 1e3 > most.most_tflops(None):
             return
         if most and work.moved_bytes and work.moved_bytes / group.mean_ns > most.gb_per_s:
