@@ -42,5 +42,5 @@ def _when(group: Group, most_rows: int) -> str:
     if group.gemm.experts and group.shape.hull.m.value:
         return f"rows_per_expert <= {most_rows}"
     if step_tokens := tokens(group):
-        return f"grouped and tokens <= {int(step_tokens * most_rows / rows_per_expert(group).high)}"
+        return f"grouped and tokens <= {round(step_tokens * most_rows / rows_per_expert(group).high)}"
     return f"pairs <= {group.shape.hull.m.high}"

@@ -52,9 +52,10 @@ def _sign(group: Group, rates: Rates, tile_m: int, tile_n: int) -> Sign | None:
         name = "The swapAB tile" if group.path.swap_ab else "A tile"
         reason = f"{name} covers {tile_m} tokens at large M, so the weights are read many times over."
         when = f"m >= {large_m}"
+        if tiles >= (many := MIN_ROW_TILES * cdiv(MAX_N, tile_n)):
+            when += f" or workgroups >= {many}"
         if m.low < large_m:
             reason += f" Its {group.launch.workgroups:,} workgroups show that M is {least_m:,} or more."
-            when += f" or workgroups >= {MIN_ROW_TILES * cdiv(MAX_N, tile_n)}"
         return Sign("small-tile-large-m", group, reason, REMEDY, saved, when, f"tile_m > {tile_m}", f"{tile_m}")
 
     outputs = min(box.m.low * box.n.low for box in boxes)
