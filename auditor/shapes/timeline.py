@@ -65,51 +65,65 @@ class Timeline:
     untimed: bool  # some kernel has no valid duration
 
 
+@dataclass
+class _Ordered:
+    """Kernels and hidden graphs, in time order."""
+
+    row: Column  # of KernelRows; hidden graphs are numbered after the kernels
+    part: Column
+    step: Column
+    share_ns: Column
+    gap_ns: Column  # until the next one starts; the last has no row
+
+
 def attribute(rows: KernelRows) -> Timeline:
-    count = len(rows.start_ns)
-    hidden = len(rows.hidden)
-    start_ns = np.concatenate([rows.start_ns, rows.hidden["start_ns"].to_numpy(np.int64)])
-    end_ns = start_ns + np.concatenate([rows.duration_ns, rows.hidden["duration_ns"].to_numpy(np.int64).clip(min=0)])
-    part = np.concatenate([_parts(rows), np.full(hidden, Part.HIDDEN_GRAPHS, np.int8)])
-    step = np.concatenate([rows.step, np.full(hidden, -1)], dtype=np.int32)
-
-    order = np.argsort(start_ns, kind="stable")
-    start_ns, end_ns, part, step = start_ns[order], end_ns[order], part[order], step[order]
-    gap_ns = start_ns[1:] - np.maximum.accumulate(end_ns)[:-1]  # after each kernel; negative where the next overlaps
-    share_ns = _shares(start_ns, end_ns, gap_ns < 0, part == Part.COMMUNICATION)
-    gap_ns = gap_ns.clip(min=0)
-
-    step_kind = np.append(rows.step_kind, -1)
-    first = _warm_up(rows, step, part, share_ns, gap_ns)
-    warm_up_ns = round(share_ns[:first].sum())
-    share_ns[:first], gap_ns[:first] = 0, 0
-    step_kind[step[:first]] = -1
+    ordered = _in_time_order(rows)
+    step_kind = np.append(rows.step_kind, -1).astype(np.int32)
+    first = _warm_up(rows, ordered)
+    warm_up_ns = round(ordered.share_ns[:first].sum())
+    ordered.share_ns[:first], ordered.gap_ns[:first] = 0, 0
+    step_kind[ordered.step[:first]] = -1
     step_kind[_cut_steps(rows)] = -1
-    step[step_kind[step] < 0] = -1
+    ordered.step[step_kind[ordered.step] < 0] = -1
+    time_ns, step = _by_step(ordered, len(step_kind), len(rows.hidden) > 0)
+    part, share_ns, kind = ordered.part, ordered.share_ns, step_kind[step]
 
-    time_ns, step = _by_step(len(step_kind), step, part, share_ns, gap_ns, bool(hidden))
-    collective_ns = share_ns[first:][part[first:] == Part.COMMUNICATION]
-
-    position = np.empty(len(order), np.int32)  # in time order, of each row
-    position[order] = np.arange(len(order), dtype=np.int32)
+    position = np.empty(len(part), np.int32)  # in time order, of each row
+    position[ordered.row] = np.arange(len(part), dtype=np.int32)
     starts = position[rows.gemms]
     gemm_ns = share_ns[starts] + np.bincount(rows.owners, share_ns[position[rows.helpers]], len(starts))
     gemms = np.argsort(starts, kind="stable")[np.count_nonzero(starts < first) :]
-    rest = first + np.flatnonzero((part[first:] != Part.GEMM) & (order[first:] < count))
-    signature = rows.signature[order[rest]]
+
+    rest = (part != Part.GEMM) & (part != Part.HIDDEN_GRAPHS)
+    rest[:first] = False
+    signature = rows.signature[ordered.row[rest]]
     launches = np.bincount(signature)
     return Timeline(
         time_ns=time_ns,
         step_kind=step_kind,
         gemm_ns=gemm_ns[gemms],
-        gemm_group=rows.group[gemms].astype(np.int32),
-        gemm_kind=step_kind[step[starts[gemms]]].astype(np.int32),
-        others=_others(rows.signatures, signature, part[rest], step_kind[step[rest]], share_ns[rest]),
+        gemm_group=pd.to_numeric(rows.group[gemms], downcast="integer"),
+        gemm_kind=pd.to_numeric(kind[starts[gemms]], downcast="integer"),
+        others=_others(rows.signatures, signature, part[rest], kind[rest], share_ns[rest]),
         other_launches={rows.signatures[code]: int(launches[code]) for code in np.flatnonzero(launches).tolist()},
-        collective_ns=collective_ns,
+        collective_ns=share_ns[rest & (part == Part.COMMUNICATION)],
         warm_up_ns=warm_up_ns,
         untimed=bool((rows.duration_ns <= 0).any()),
     )
+
+
+def _in_time_order(rows: KernelRows) -> _Ordered:
+    hidden = rows.hidden
+    start_ns = np.concatenate([rows.start_ns, hidden["start_ns"].to_numpy(np.int64)])
+    row = np.argsort(start_ns, kind="stable").astype(np.int32)
+    start_ns = start_ns[row]
+    end_ns = np.concatenate([rows.duration_ns, hidden["duration_ns"].to_numpy(np.int64).clip(min=0)])[row]
+    end_ns += start_ns
+    part = np.concatenate([_parts(rows), np.full(len(hidden), Part.HIDDEN_GRAPHS, np.int8)])[row]
+    step = np.concatenate([rows.step, np.full(len(hidden), -1)], dtype=np.int32)[row]
+    gap_ns = start_ns[1:] - np.maximum.accumulate(end_ns)[:-1]
+    share_ns = _shares(start_ns, end_ns, gap_ns < 0, part == Part.COMMUNICATION)
+    return _Ordered(row, part, step, share_ns, gap_ns.clip(min=0))
 
 
 def _parts(rows: KernelRows) -> Column:
@@ -144,15 +158,15 @@ def _shares(start_ns: Column, end_ns: Column, overlaps_next: Column, is_collecti
     return share_ns
 
 
-def _warm_up(rows: KernelRows, step: Column, part: Column, share_ns: Column, gap_ns: Column) -> int:
-    """How many kernels are warm-up: cold first steps, and all that a pause parts from the first step or GEMM."""
+def _warm_up(rows: KernelRows, ordered: _Ordered) -> int:
+    """How many kernels are warm-up: cold first steps, or all that a pause parts from the first step or GEMM."""
     cold = _cold_steps(rows)
-    working = step >= cold if len(rows.step_kind) > cold else part == Part.GEMM
+    working = ordered.step >= cold if len(rows.step_kind) else ordered.part == Part.GEMM
     first = int(working.argmax())
     if not cold:
-        pauses = np.flatnonzero(gap_ns[:first] >= PAUSE_NS)
+        pauses = np.flatnonzero(ordered.gap_ns[:first] >= PAUSE_NS)
         first = int(pauses[-1]) + 1 if len(pauses) else 0
-    return first if share_ns[:first].sum() > NEGLIGIBLE_WARM_UP * share_ns.sum() else 0
+    return first if ordered.share_ns[:first].sum() > NEGLIGIBLE_WARM_UP * ordered.share_ns.sum() else 0
 
 
 def _cold_steps(rows: KernelRows) -> int:
@@ -175,22 +189,22 @@ def _cut_steps(rows: KernelRows) -> list[int]:
     return [end for end in (0, steps - 1) if gemms[end] < whole]
 
 
-def _by_step(
-    rows: int, step: Column, part: Column, share_ns: Column, gap_ns: Column, has_hidden: bool
-) -> tuple[Column, Column]:
+def _by_step(ordered: _Ordered, rows: int, has_hidden: bool) -> tuple[Column, Column]:
     """Timeline.time_ns, and each kernel's step, where a kernel between two steps goes with the one before it."""
+    step = ordered.step
     at = np.arange(len(step), dtype=np.int32)
     last_kernel = np.full(rows, -1, np.int32)
     np.maximum.at(last_kernel, step, at)
     last_kernel[-1] = -1
     if not has_hidden:  # otherwise such a kernel may belong to a step that a graph hides
-        latest = np.maximum.accumulate(np.where(step >= 0, at, -1))
-        step = np.where(at <= last_kernel.max(), take(step, latest), -1)
-    idle = np.where(at < last_kernel[step], Part.IDLE_IN_STEPS, Part.IDLE_BETWEEN_STEPS).astype(np.int8)[:-1]
-    idle[gap_ns >= PAUSE_NS] = Part.PAUSES
-    cell = (step % rows).astype(np.int64) * len(Part)
-    time_ns = np.bincount(cell + part, share_ns, rows * len(Part))
-    time_ns += np.bincount(cell[:-1] + idle, gap_ns, rows * len(Part))
+        step = take(step, np.maximum.accumulate(np.where(step >= 0, at, -1)))
+        step[last_kernel.max() + 1 :] = -1
+    idle = np.full(len(ordered.gap_ns), Part.IDLE_BETWEEN_STEPS, np.int8)
+    idle[(at < last_kernel[step])[:-1]] = Part.IDLE_IN_STEPS
+    idle[ordered.gap_ns >= PAUSE_NS] = Part.PAUSES
+    cell = step % rows * len(Part)
+    time_ns = np.bincount(cell + ordered.part, ordered.share_ns, rows * len(Part))
+    time_ns += np.bincount(cell[:-1] + idle, ordered.gap_ns, rows * len(Part))
     return time_ns.reshape(rows, len(Part)), step
 
 
