@@ -14,7 +14,8 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_installed_package_runs_the_main_job(tmp_path, origin):
+def test_installed_package_runs_the_main_job(tmp_path, monkeypatch, origin):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # it may lead back to the checkout
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "auditor", source / "auditor", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "rules", "kernels"):
@@ -32,4 +33,4 @@ def test_installed_package_runs_the_main_job(tmp_path, origin):
     assert str(site).encode() in run(sys.executable, "-c", "import auditor; print(auditor.__file__)", **options).stdout
     command = [site / "bin/audit", SAMPLES / "vllm-before.sqlite.xz", "--rules", "sm90.yaml", "--format", "html"]
     done = subprocess.run(command, capture_output=True, **options)
-    assert done.returncode == 1 and b"496 of 624" in done.stdout
+    assert done.returncode == 1 and b"496 of 624" in done.stdout and b"function plotLayer" in done.stdout

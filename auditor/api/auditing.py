@@ -11,7 +11,7 @@ from auditor.policy.judge import choose_policies, judge
 from auditor.policy.loading import TABLES_POLICY
 from auditor.policy.peers import Peers
 from auditor.results import doubts, frames
-from auditor.results.audit import Audit, input_notes
+from auditor.results.audit import Audit
 from auditor.results.request import Request
 from auditor.suspects import survey
 from auditor.suspects.rates import Rates
@@ -51,7 +51,7 @@ def launches(traces: Files, rules: Files | None = None, **reading: Unpack[Readin
     runs, _ = read_runs(traces, load_policies(rules), "launches", **reading)
     ranks = [rank for run in runs for rank in run.ranks]
     frame = frames.launches(ranks, Rates([group for rank in ranks for group in rank.groups]))
-    frame.attrs["notes"] = input_notes(runs, list(doubts.about_input(runs)))
+    frame.attrs["notes"] = [*doubts.details(doubts.about_input(runs)), *doubts.notes_of(runs)]
     return frame
 
 

@@ -22,6 +22,8 @@ def _blocks(audit: Audit, detail: Detail) -> Iterator[Block]:
     if detail.explains or not by_site:
         yield from tables.shapes(audit, detail)
     yield from _closing(audit, detail)
+    yield from verdict.missing(audit, detail)
+    yield verdict.last_line(audit)
 
 
 def _opening(audit: Audit, detail: Detail) -> Iterator[Block]:
@@ -37,7 +39,6 @@ def _closing(audit: Audit, detail: Detail) -> Iterator[Block]:
     if audit.evidence:
         yield from evidence.blocks(audit.evidence)
     yield from findings.next_step(audit, detail)
-    yield verdict.last_line(audit)
 
 
 def _terminal(audit: Audit, full: bool) -> Iterable[Block]:
@@ -58,14 +59,15 @@ def _markdown(audit: Audit, full: bool) -> Iterable[Block]:
 
 def _page(audit: Audit) -> tuple[str, list[Block]]:
     shared = _for_others(audit)
-    blocks = [*_opening(shared, EVERYTHING), *verdict.coverage(shared, EVERYTHING)]
+    blocks = [*_opening(shared, EVERYTHING), *verdict.missing(shared, EVERYTHING)]
+    blocks += verdict.coverage(shared, EVERYTHING)
     if audit.all_groups:
         blocks.append(explorer(audit, verdict.subject(audit)))
     if audit.evidence:
         from auditor.report.replay_charts import replay_charts
 
         blocks += replay_charts(audit.evidence)
-    blocks += _closing(shared, EVERYTHING)
+    blocks += [*_closing(shared, EVERYTHING), verdict.last_line(audit)]
     return f"GEMM audit of {verdict.subject(audit)}", [reworded(b, audit.request.without_directories) for b in blocks]
 
 

@@ -18,22 +18,21 @@ _TONES = {"error": Tone.BAD, "warning": Tone.UNSURE}
 
 
 def findings(audit: Audit, detail: Detail) -> Iterator[Block]:
-    """Errors come first and are never left out."""
-    errors = [finding for finding in audit.judgement.findings if finding.severity == "error"]
-    others = [finding for finding in audit.judgement.findings if finding.severity != "error"]
-    for finding in (*errors, *others[: detail.findings]):
+    """Errors come first, and may take the room of any other finding."""
+    ordered = sorted(audit.judgement.findings, key=lambda finding: finding.severity != "error")
+    errors = sum(finding.severity == "error" for finding in ordered)
+    limit = max(min(errors, detail.items), detail.findings)
+    for finding in ordered[:limit]:
         title = f"{finding.severity.upper()} {finding.rule} ({finding.policy})"
         yield Heading(title, _TONES.get(finding.severity, Tone.PLAIN))
         yield Paragraph(headline(finding, audit.coverage.kernel_ns))
-        texts = (
-            [finding.reason, *finding.evidence, finding.advice]
-            if detail.explains
-            else [finding.advice or finding.reason]
-        )
+        texts = [finding.advice or finding.reason]
+        if detail.explains:
+            texts = [finding.reason, *finding.evidence, finding.advice]
         yield from first_items([text for text in texts if text], MAX_ROWS)
         if detail.explains:
             yield Code(audit.replay_command(finding))
-    if left := others[detail.findings :]:
+    if left := ordered[limit:]:
         yield Paragraph(f"Other findings: {len(left):,} more (--all).")
 
 

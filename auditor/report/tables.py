@@ -114,7 +114,7 @@ def _site_row(audit: Audit, name: str, groups: Sequence[Group]) -> Cells:
 
 
 def shapes(audit: Audit, detail: Detail) -> Iterator[Block]:
-    folded = fold(audit.all_groups, lambda group: group, lambda group: (group.path, _is_flagged(audit, group)))
+    folded = fold(audit.all_groups, lambda group: (group.path, _is_flagged(audit, group)))
     timed = sorted(((sum(group.total_ns for group in row), row) for row in folded), key=lambda pair: -pair[0])
     shown = [groups for _, groups in timed[: detail.rows]]
     names = distinct_names(groups[0].path for groups in shown)

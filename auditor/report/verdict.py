@@ -25,18 +25,16 @@ def outcome(audit: Audit) -> tuple[str, Tone]:
 
 
 def lead(audit: Audit) -> Heading:
-    word, tone = outcome(audit)
+    text, tone = outcome(audit)
     warnings = sum(finding.severity == "warning" for finding in audit.judgement.findings)
-    besides = [
-        count(number, noun) for number, noun in ((warnings, "warning"), (len(audit.suspicions), "suspect")) if number
-    ]
-    if besides:
-        word += f", with {' and '.join(besides)}"
+    numbers = {"warning": warnings, "suspect": len(audit.suspicions)}
+    if besides := [count(number, noun) for noun, number in numbers.items() if number]:
+        text += f", with {' and '.join(besides)}"
         tone = Tone.UNSURE if tone == Tone.GOOD else tone
     seen = audit.coverage
     if seen.gemm_ns and seen.gemm_ns + seen.unknown_kernel_ns < MINOR_SHARE * seen.kernel_ns:
-        word += f". GEMMs take only {share(seen.gemm_ns, seen.kernel_ns)} of GPU time"
-    text = f"{word}. {_headroom(audit)}"
+        text += f". GEMMs take only {share(seen.gemm_ns, seen.kernel_ns)} of GPU time"
+    text += f". {_headroom(audit)}"
     if quantiser_ns := audit.survey.headroom.quantiser_ns:
         text += f" Apart from GEMMs, quantisers could give back about {rough(quantiser_ns)} (estimated)."
     return Heading(text, tone)
@@ -77,7 +75,9 @@ def _headroom(audit: Audit) -> str:
 
 
 def has_headroom(audit: Audit) -> bool:
-    return audit.survey.headroom.recoverable_ns > WORTH_NAMING_SHARE * audit.coverage.gemm_ns
+    headroom = audit.survey.headroom
+    whole_ns = headroom.covered_ns if headroom.covered_share >= LEAST_SHARE else audit.coverage.gemm_ns
+    return headroom.recoverable_ns > WORTH_NAMING_SHARE * whole_ns
 
 
 def subject(audit: Audit) -> str:
@@ -101,7 +101,7 @@ def coverage(audit: Audit, detail: Detail) -> Iterator[Block]:
         text += f"Of GEMM time, the path is known for {path}, M for {m} and the whole shape for {shape}; "
         text += f"{judged} was judged by {', '.join(judges)}" if seen.judged_ns else "no rule judged any"
     yield Paragraph(text + ".")
-    yield from first_items([*audit.notes, *_unseen(audit, detail)], detail.items)
+    yield from first_items([*_unseen(audit, detail), *audit.asides], detail.items)
 
 
 def _unseen(audit: Audit, detail: Detail) -> Iterator[str]:
@@ -126,17 +126,23 @@ def _unseen(audit: Audit, detail: Detail) -> Iterator[str]:
             yield "For whole shapes and their rates, capture with `audit record`."
 
 
+def missing(audit: Audit, detail: Detail) -> Iterator[Block]:
+    if texts := doubts.details(audit.missing):
+        yield Heading("What is missing")
+        yield from first_items(texts, detail.items)
+
+
 def last_line(audit: Audit) -> Heading:
     """What was checked, or else what is missing and how to get it."""
     word, tone = outcome(audit)
-    seen, missing = audit.coverage, audit.missing
+    seen, lacking = audit.coverage, audit.missing
     if errors := [finding for finding in audit.judgement.findings if finding.severity == "error"]:
         launches = sum(group.launches for group in {each.group for error in errors for each in error.flagged})
         text = f"{count(len(errors), 'error-level rule')} violated, by {count(launches, 'launch')}"
-        if missing:
+        if lacking:
             text += "; more may be unseen"
-    elif missing:
-        text = f"{missing[0].missing}; {missing[0].cure}"
+    elif lacking:
+        text = f"{lacking[0].missing}; {lacking[0].cure}"
     elif audit.has_own_errors:
         text = f"the rules judged {count(seen.judged_launches, 'launch')}, "
         text += f"{share(seen.judged_ns, seen.gemm_ns)} of GEMM time, with no error"

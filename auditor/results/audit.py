@@ -1,6 +1,5 @@
 """The outcome of an audit, as objects, DataFrames and JSON."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,14 +22,6 @@ from auditor.suspects import Survey, Suspect
 from auditor.suspects.contrasts import Disagreement, disagreements
 
 PASSED, VIOLATED, BAD_INPUT, INCONCLUSIVE = 0, 1, 2, 3
-
-
-def input_notes(runs: Sequence[Run], missing: Sequence[doubts.Doubt]) -> list[str]:
-    """What is missing from the traces and how to get it, then their other notes."""
-    return [
-        *(text for doubt in missing for text in doubt.details),
-        *doubts.named_by_file(runs, [r.notes for r in runs]),
-    ]
 
 
 @dataclass(repr=False)
@@ -121,8 +112,13 @@ class Audit(Displayed):
         return [doubt.missing for doubt in self.missing]
 
     @property
+    def asides(self) -> list[str]:
+        """The notes that do not bear on the verdict."""
+        return [*self.remarks, *doubts.notes_of(self.runs), *self.judgement.notes]
+
+    @property
     def notes(self) -> list[str]:
-        return [*input_notes(self.runs, self.missing), *self.remarks, *self.judgement.notes]
+        return [*doubts.details(self.missing), *self.asides]
 
     @property
     def exit_status(self) -> int:

@@ -1,7 +1,7 @@
 """Why an audit that found no violation still does not pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from auditor.model.group import Group
@@ -18,7 +18,15 @@ class Doubt(NamedTuple):
     details: Sequence[str] = ()  # whole sentences
 
 
-def named_by_file(runs: Sequence[Run], texts: Sequence[Sequence[str]]) -> list[str]:
+def details(found: Iterable[Doubt]) -> list[str]:
+    return [text for doubt in found for text in doubt.details]
+
+
+def notes_of(runs: Sequence[Run]) -> list[str]:
+    return _named_by_file(runs, [run.notes for run in runs])
+
+
+def _named_by_file(runs: Sequence[Run], texts: Sequence[Sequence[str]]) -> list[str]:
     """Each of the runs' texts once. Among several runs, it starts with the files that have it."""
     files = defaultdict(list)
     for run, own in zip(runs, texts, strict=True):
@@ -40,7 +48,7 @@ def about_input(runs: Sequence[Run], failures: Sequence[str] = ()) -> Iterator[D
         detail = f"{replays:,} graph replays hide their kernels ({sum(rank.hidden_ns for rank in ranks):,} ns). "
         detail += "Capture with --cuda-graph-trace=node to see them."
         yield Doubt("graphs hide kernels", "capture with --cuda-graph-trace=node", [detail])
-    if gaps := named_by_file(runs, [run.gaps for run in runs]):
+    if gaps := _named_by_file(runs, [run.gaps for run in runs]):
         yield Doubt("the capture is incomplete", "capture again, as advised above", gaps)
     if empty := [f"{run.file} has no kernels. Are its workers child processes?" for run in runs if not run.ranks]:
         yield Doubt("a trace has no kernels", "capture with `audit record`", empty)
