@@ -256,3 +256,17 @@ def test_a_sign_sizes_the_headroom_of_a_finding_that_has_no_estimate():
     simt = group(400, w="fp32", math="simt")
     judgement = Judgement(findings=[Finding("any-id", "warning", [Flagged(simt)], expect="math == 'tensor'")])
     assert surveyed(simt, judgement=judgement).headroom.explained_ns == 200_000 * LAUNCHES
+
+
+def test_share_agrees_with_what_a_suspect_could_recover():
+    crowded = experts(70, "deepgemm", w="fp8", m=256, n=1536, k=2048, experts=128)
+    found = surveyed(crowded)
+    assert found.rates.of([crowded]).share == 1 - found.suspects[0].recoverable_ns / crowded.total_ns == 0.5
+
+
+def test_a_kernel_that_may_read_two_weights_has_no_rates():
+    plain, fused = (group(90, "ggml-mmvq", w="q4_0", m=1, n=12288, k=4096) for _ in range(2))
+    plain.launch = Signature("void mul_mat_vec_q<(ggml_type)2, 1, false, false>(int)")
+    fused.launch = Signature("void mul_mat_vec_q<(ggml_type)2, 1, true, false>(int)")
+    rates = surveyed(plain, fused).rates
+    assert rates.of([plain]).gb_per_s and not rates.of([fused]).gb_per_s

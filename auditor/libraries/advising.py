@@ -1,4 +1,4 @@
-"""What a library's `advice` module holds: `ADVICE` for suspects, and the kernels that are `OUTCLASSED`."""
+"""What a library's `advice` module holds: `ADVICE` for suspects, and optionally `OUTCLASSED` and `hides_work`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -70,3 +70,8 @@ def advise(suspect: str, group: Group, others: Sequence[Group], framework: str) 
 def outclassed(group: Group) -> Outclassed | None:
     known = (each for module in _modules(group.path.family) for each in getattr(module, "OUTCLASSED", ()))
     return next((each for each in known if each.fits(group)), None)
+
+
+def hides_work(group: Group) -> bool:
+    """Whether a launch may do more than its shape says, so that its rates are unknown."""
+    return any(module.hides_work(group) for module in _modules(group.path.family) if hasattr(module, "hides_work"))

@@ -66,7 +66,9 @@ def survey(ranks: Sequence[RankRun], judgement: Judgement) -> Survey:
     least_ns = max(MIN_GEMM_SHARE * gemm_ns, MIN_GPU_SHARE * kernel_ns)
     shown = ranked([suspect for suspect in suspects if (suspect.recoverable_ns or 0) >= least_ns])
     quantiser_ns = sum(each.recoverable_ns or 0 for each in shown if each.rule == slow_quantiser.RULE)
-    headroom = Headroom(groups, rates, _explained(judgement.findings, shown, signed), quantiser_ns)
+    explained = _explained(judgement.findings, shown, signed)
+    rates.allow_for(explained)
+    headroom = Headroom(groups, rates, explained, quantiser_ns)
     return Survey(shown, len(suspects) - len(shown), rates, headroom)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from auditor.libraries.advising import hides_work
 from auditor.model.group import Group
 from auditor.model.peaks import data_sheet
 from auditor.suspects.experts import experts_read, likely_pairs
@@ -47,7 +48,7 @@ class Rates:
         self.reachable: dict[Group, Reachable] = {}
         unsized = defaultdict(list)
         for group in groups:
-            if not group.total_ns:
+            if not group.total_ns or hides_work(group):
                 continue
             best = reach(group.rank.gpu, group.gemm, _unit(group))
             if sizes := group.shape.exact:
@@ -67,6 +68,13 @@ class Rates:
         if most and work.moved_bytes and work.moved_bytes / group.mean_ns > most.gb_per_s:
             work = Work(work.flops, None)
         self.work[group] = work
+
+    def allow_for(self, recoverable_ns: dict[Group, int]) -> None:
+        """Where a finding or suspect could recover more than the fit allows, its time is the reachable one."""
+        for group, saved_ns in recoverable_ns.items():
+            if found := self.reachable.get(group):
+                fixed_ns = max(group.total_ns - saved_ns, 0) / group.launches
+                self.reachable[group] = found._replace(time_ns=min(found.time_ns, fixed_ns))
 
     def share(self, group: Group) -> float | None:
         found = self.reachable.get(group)
