@@ -1,4 +1,4 @@
-"""The shipped AMD rules: on a real gfx1151 trace, on the H100, where they must not apply, and without grids."""
+"""The shipped AMD rules: on a real gfx1151 trace, on the H100, where they must not apply, and at their edges."""
 
 import pandas as pd
 import pytest
@@ -38,15 +38,15 @@ def test_the_rule_does_not_apply_to_the_h100():
 
 
 @pytest.mark.parametrize(
-    ("name", "status"),
+    ("name", "workgroups", "status"),
     [
-        (BLOCKSCALE.format(tiles=17), 1),
-        (BLOCKSCALE.format(tiles=17 * 16), 0),
-        ("_gemm_a8w8_blockscale_kernel", 0),  # the Gluon kernel, whose name has no settings
+        (BLOCKSCALE.format(tiles=17), 17, 1),
+        (BLOCKSCALE.format(tiles=272), 272, 0),
+        (BLOCKSCALE.format(tiles=17).replace("_kernel", "_preshuffle_kernel"), 17, 0),
+        ("_gemm_a8w8_blockscale_kernel", 17, 0),  # the Gluon kernel, whose name has no settings
     ],
 )
-def test_gfx950_launches_without_a_grid_are_decided(tmp_path, name, status):
-    """The PyTorch profiler records no grid for kernels that a HIP graph replays."""
-    launches = [Launch(each, (0, 0, 0), (0, 0, 0)) for each in (name, BLOCKSCALE.format(tiles=17 * 16))]
+def test_the_gfx950_rule_keeps_to_the_kernel_that_was_measured(tmp_path, name, workgroups, status):
+    launches = [Launch(name, (workgroups, 1, 1)), Launch(BLOCKSCALE.format(tiles=272), (272, 1, 1))]
     path = write(tmp_path / "trace.sqlite", launches, gpu("gfx950", 256))
     assert auditor.audit(path, "gfx950.yaml").exit_status == status

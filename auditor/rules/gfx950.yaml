@@ -10,7 +10,7 @@ rules:
   - id: blockscale-fills-the-gpu
     applies_to: {family: aiter-triton}
     when: matches(name, '_gemm_a8w8_blockscale_kernel_*BLOCK_SIZE_M*') and k >= 4096 and tile_m >= 128 and tile_n >= 128
-    expect: split_k > 1 or cdiv(m, tile_m) * cdiv(n, tile_n) >= 128
+    expect: split_k > 1 or workgroups >= 128
     instead: split-k
     severity: error
     reason: >
