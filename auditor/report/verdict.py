@@ -56,6 +56,8 @@ def _headroom(audit: Audit) -> str:
     partial = headroom.covered_share < NEARLY_ALL_SHARE
     covered = share(headroom.covered_ns, seen.gemm_ns)
     if not has_headroom(audit):
+        if any(doubts.about_input(audit.runs)):
+            return "The headroom is unknown: the capture shows only part of the run."
         if headroom.covered_share < LEAST_SHARE:
             return f"The headroom is unknown: {_why_unknown(audit)}."
         if partial:

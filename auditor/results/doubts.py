@@ -49,7 +49,7 @@ def about_input(runs: Sequence[Run], failures: Sequence[str] = ()) -> Iterator[D
         detail += "Capture with --cuda-graph-trace=node to see them."
         yield Doubt("graphs hide kernels", "capture with --cuda-graph-trace=node", [detail])
     if gaps := _named_by_file(runs, [run.gaps for run in runs]):
-        yield Doubt("the capture is incomplete", "capture again, as advised above", gaps)
+        yield Doubt("the capture is incomplete", "to get the rest, do as said above", gaps)
     if empty := [f"{run.file} has no kernels. Are its workers child processes?" for run in runs if not run.ranks]:
         yield Doubt("a trace has no kernels", "capture with `audit record`", empty)
 
