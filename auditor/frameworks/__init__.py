@@ -6,11 +6,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from auditor.frameworks import generic, llamacpp, pytorch, sglang, tensorrt_llm, vllm
-from auditor.libraries import LIBRARIES, number_type
+from auditor.libraries import LIBRARIES
 from auditor.libraries.names import MAX_NAME_CHARS, normalise
-from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
-from auditor.model.kernel import Kernel
+from auditor.model.kernel import Kernel, Role
+from auditor.model.numbers import FP8
 from auditor.model.signature import Signature
 
 # One that builds on another comes before it.
@@ -18,6 +18,7 @@ FRAMEWORKS = (sglang.FRAMEWORK, tensorrt_llm.FRAMEWORK, vllm.FRAMEWORK, llamacpp
 
 NamedKernel = tuple[str, Kernel]  # a user's shell-style pattern, and what the kernels that match it are
 _Decode = Callable[[str, Signature, Gpu], Kernel | None]
+_NAMES_FP8 = re.compile("fp8|e4m3|e5m2|float8", re.IGNORECASE)
 
 
 class Decoder:
@@ -28,7 +29,7 @@ class Decoder:
         self._owners: dict[str, Kernel | tuple[_Decode, str]] = {}
 
     def __call__(self, launch: Signature) -> Kernel:
-        return _bridged(self._decode(launch))
+        return _with_traits(self._decode(launch), launch.name)
 
     def _decode(self, launch: Signature) -> Kernel:
         owner = self._owners.get(launch.name)
@@ -61,15 +62,11 @@ def identify(names: Iterable[str]) -> str:
     return next((each.name for each in FRAMEWORKS if re.search(each.telltale, lines, re.MULTILINE)), "")
 
 
-def _bridged(kernel: Kernel) -> Kernel:  # LEGACY
-    path, gemm = kernel.path, kernel.gemm
-    if path is None:
+def _with_traits(kernel: Kernel, name: str) -> Kernel:
+    """What a name shows whoever wrote the kernel. One that quantises says so, and mostly to which type."""
+    if kernel.role in (Role.OTHER, Role.FILL, Role.CONCAT) and pytorch.is_elementwise(name):
+        return replace(kernel, is_glue=True)
+    is_fused = kernel.role in (Role.NORM, Role.PLAIN_NORM, Role.ACTIVATION) and "quant" in name.lower()
+    if not (kernel.role == Role.QUANTISE or kernel.feeds or is_fused):
         return kernel
-    if gemm is None:
-        operand = Operand(number_type(path.dtype), path.scaling)
-        gemm = Gemm(kernel.shape, operand, operand, number_type(path.out_dtype), path.layout, grouped=path.grouped)
-    out = gemm.out.name if gemm.out else None
-    path = replace(
-        path, dtype=gemm.dtype, out_dtype=out, scaling=gemm.w.scaling, layout=gemm.layout, grouped=gemm.grouped
-    )
-    return replace(kernel, path=path, gemm=gemm, shape=gemm.shape)
+    return replace(kernel, quantises=True, quantised_type=FP8 if _NAMES_FP8.search(name) else None)

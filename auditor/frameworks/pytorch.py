@@ -41,6 +41,10 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
     return None
 
 
+def is_elementwise(name: str) -> bool:
+    return "at::native::" in name and "elementwise_kernel" in name
+
+
 def _gather(launch: Signature) -> Kernel:
     if not launch.has_axes:
         return Kernel(Role.GATHER)

@@ -6,19 +6,8 @@ from enum import IntEnum, auto
 
 from auditor.model.bounds import Bounds, Elementwise, Groups, Shape
 from auditor.model.gemm import Gemm
+from auditor.model.numbers import NumberType
 from auditor.model.path import Path
-
-ELEMENT_BYTES = {
-    "fp64": 8,
-    "fp32": 4,
-    "tf32": 4,
-    "bf16": 2,
-    "fp16": 2,
-    "fp8": 1,
-    "int8": 1,
-    "fp4": 0.5,
-    "int4": 0.5,
-}  # LEGACY
 
 
 class Role(IntEnum):
@@ -49,6 +38,7 @@ class Kernel:
     path: Path | None = None  # of a GEMM
     gemm: Gemm | None = None  # what a GEMM's name and grid show of its problem
     shape: Shape = field(default_factory=Shape)  # what a helper or quantiser shows of the GEMM that it serves
+    likely_shape: Shape = field(default_factory=Shape)  # the same, by its block size; firmer evidence overrules it
     arch: str = ""  # when the kernel can only run on one architecture
     pads_m: int = 0  # a GEMM that may have up to this many more rows than its quantiser saw
     splits_call: bool = False  # a GEMM whose library may cut one call into several launches in a row
@@ -59,13 +49,12 @@ class Kernel:
     rows: int = 0  # tokens that it processes
     rows_certain: bool = True
     feeds: str = ""  # the scaling of the GEMMs that read its quantised output
+    quantises: bool = False  # alone, or fused with a norm or an activation
+    quantised_type: NumberType | None = None
+    is_glue: bool = False  # a framework's general elementwise, copy or index kernel
     groups: Groups | None = None
     elementwise: Elementwise | None = None  # over an activation's output, or over the logits
     gated: bool = False  # an activation whose input is certainly twice as wide as its output
     vocabulary: Bounds | None = None  # the width of the logits that a sampler reads
     row_bytes: Bounds | None = None  # of each row that a gather copies
     elements: range = range(0)  # of a conversion's operand
-
-
-def gemm(path: Path, shape: Shape | None = None, arch: str = "", pads_m: int = 0) -> Kernel:  # LEGACY
-    return Kernel(Role.GEMM, path, None, shape or Shape(), arch, pads_m)

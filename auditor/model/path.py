@@ -15,10 +15,6 @@ class Path:
 
     family: str
     label: str
-    dtype: str | None = None  # LEGACY
-    out_dtype: str | None = None  # LEGACY
-    scaling: str | None = None  # LEGACY
-    layout: str | None = None  # LEGACY
     math: str | None = None  # tensor or simt
     tile_m: int | None = None
     tile_n: int | None = None
@@ -34,7 +30,6 @@ class Path:
     align: int | None = None  # in elements
     cache_modifier: str | None = None
     cms: bool | None = None
-    grouped: bool | None = None  # LEGACY
     shared_bytes: int | None = None  # tells apart the builds of a kernel whose name shows no settings
 
     def known(self) -> dict[str, Any]:

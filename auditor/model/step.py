@@ -32,6 +32,7 @@ class Step:
 
     tokens: int | None = None  # with a graph's padding
     phase: Phase = Phase.UNKNOWN
+    draft: bool = False  # a pass of a draft model, after its target's step
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Lead(NamedTuple):
     run: tuple[Kernel, ...] = ()  # the fills, copies and conversions that may be its helpers, nearest first
     feeder: Kernel | None = None  # the quantiser before them
     quantisers: tuple[int, ...] = ()  # how far back each kernel lies that only quantises
+    glue: tuple[int, ...] = ()  # likewise, the general elementwise kernels on either side of those
     activation: Kernel | None = None
     gather: Kernel | None = None  # directly before it
     counter: Kernel | None = None  # the nearest kernel with a workgroup for each row
@@ -38,6 +39,7 @@ class Trail(NamedTuple):
     run: tuple[Kernel, ...] = ()  # the reductions and conversions that may be its helpers
     activation: Kernel | None = None
     counter: Kernel | None = None
+    attends: bool = False  # attention reads its output
     copy: Kernel | None = None  # directly after it
     sampler: Kernel | None = None  # that reads its whole output
     reaches_sampler: bool = False  # with no break on the way
@@ -173,10 +175,12 @@ def _lead(kernels: list[Kernel]) -> Lead:
         feeder = None
     own = _until(kernels, (*_NORMS, Role.ACTIVATION, Role.ATTENTION, Role.RECURRENT, Role.SAMPLE))
     counters = (each for each in _until(kernels, [Role.SAMPLE]) if _counts(each) or each.role == Role.PLAIN_NORM)
+    preparing = itertools.takewhile(lambda kernel: kernel.is_glue or kernel.role == Role.QUANTISE, kernels)
     return Lead(
         run,
         feeder,
         tuple(back for back, kernel in enumerate(own, 1) if kernel.role == Role.QUANTISE),
+        tuple(back for back, kernel in enumerate(preparing, 1) if kernel.is_glue),
         _only_activation(kernels),
         kernels[0] if kernels and kernels[0].role == Role.GATHER else None,
         next(counters, None),
@@ -192,6 +196,7 @@ def _trail(kernels: list[Kernel]) -> Trail:
         run,
         _only_activation(kernels),
         consumer if consumer and _counts(consumer) else None,
+        bool(consumer and consumer.role == Role.ATTENTION),
         readers[0] if readers and readers[0].role == Role.FILL and readers[0].elementwise else None,
         first if first and first.role == Role.SAMPLE else None,
         any(kernel.role == Role.SAMPLE for kernel in readers),

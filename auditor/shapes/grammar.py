@@ -73,6 +73,8 @@ def _read(segment: Segment, tails: Counter[str], has_sampler: bool) -> Reading:
     if opening != NOTHING and closing != NOTHING and _INNER.fullmatch(body):
         return Reading(list(_several(Place.OTHER, len(body), takes_tokens=False, variety="inner")), None)
     before, between_steps, after = body.partition("S")
+    if between_steps and before.endswith("aG"):  # a pipeline stage ends with no norm and no head
+        before += "N"
     front = _front(Segment(opening, before, closing))
     if between_steps or opening == NOTHING or closing == NOTHING:
         ending = _ending(front, has_head=bool(between_steps) or "NgG" in before) if front else None

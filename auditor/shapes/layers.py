@@ -72,7 +72,8 @@ def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
         counts[segment] += count
     readings = read_segments(counts)
     sound, unsound = (sum(counts[each] for each in counts if readings[each].is_sound is side) for side in (True, False))
-    if unsound > max(MAX_UNSOUND_SHARE * (sound + unsound), 1 if sound else 0):
+    repeats_something_else = not sound and any(NOTHING not in (each.opening, each.closing) for each in counts)
+    if repeats_something_else or unsound > max(MAX_UNSOUND_SHARE * (sound + unsound), 1):
         return Layers([], np.full(len(letter), -1, np.int32))
     spots, spot = _spread([readings[segment] for segment in segments], kind, starts, lengths)
     return Layers(spots, spot)

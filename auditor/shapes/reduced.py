@@ -49,7 +49,6 @@ class RankRun:
     others: list[OtherKernel] = field(default_factory=list)
     steps: Steps = field(default_factory=Steps)
     framework: str = ""  # vllm, sglang, llama.cpp or pytorch, where the kernels or marks show it
-    tokens: int = 0  # LEGACY
     # In time order: start_ns, duration_ns, helper_ns, stream, group, and step (a row of `steps`, or -1).
     launches: pd.DataFrame | None = None
     timeline: Timeline | None = None
@@ -62,7 +61,3 @@ class Run:
     ranks: list[RankRun]
     notes: list[str]
     gaps: list[str]  # what the capture lacks, and how to get it; any of these keeps an audit from passing
-
-    @property
-    def partial(self) -> bool:  # LEGACY
-        return bool(self.gaps)

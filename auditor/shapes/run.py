@@ -131,22 +131,18 @@ class _Reducer:
         result = RankRun(self._rank, len(duration_ns), int(duration_ns.sum()), len(self._hidden), hidden_ns)
         group_of_context, result.groups = totals.make_groups(self._rank, inference)
         group, size = group_of_context[codes], len(result.groups)
-        helpers, quantisers = (
-            totals.helpers_of(sequence, codes, contexts),
-            totals.quantisers_of(sequence, codes, contexts),
-        )
-        helper_totals, quantiser_totals = (
-            sums(group[each.owners], duration_ns[each.positions], size).tolist() for each in (helpers, quantisers)
-        )
-        crowds = totals.gemms_in_layer(around, group, size).tolist()
-        for each, helper_ns, quantiser_ns, crowd in zip(
-            result.groups, helper_totals, quantiser_totals, crowds, strict=True
-        ):
-            each.helper_ns, each.quantiser_ns, each.gemms_in_layer = (
-                helper_ns,
-                quantiser_ns,
-                round(crowd / each.launches),
-            )
+        helpers = totals.helpers_of(sequence, codes, contexts)
+        beside = {
+            "helper_ns": helpers,
+            "quantiser_ns": totals.quantisers_of(sequence, codes, contexts),
+            "glue_ns": totals.glue_of(sequence, codes, contexts),
+        }
+        for total, kernels in beside.items():
+            totals_ns = sums(group[kernels.owners], duration_ns[kernels.positions], size)
+            for number in np.flatnonzero(totals_ns).tolist():
+                setattr(result.groups[number], total, int(totals_ns[number]))
+        for each, crowd in zip(result.groups, totals.gemms_in_layer(around, group, size).tolist(), strict=True):
+            each.gemms_in_layer = round(crowd / each.launches)
         helper_ns = sums(helpers.owners, duration_ns[helpers.positions], len(group))
         result.steps, step_of_gemm, step_of_kernel = totals.make_steps(around, gemm_ns + helper_ns)
         result.others, result.framework = totals.other_kernels(sequence, helpers, duration_ns), framework
@@ -185,7 +181,7 @@ class _Reducer:
             owners=np.concatenate([helpers.owners, sequence.continued]),
             kinds=result.steps.kinds,
             step_kind=result.steps.kind,
-            quantises=sequence.flags(lambda kernel: kernel.role == Role.QUANTISE or bool(kernel.feeds)),
+            quantises=sequence.flags(lambda kernel: kernel.quantises),
             hidden=self._hidden,
         )
 

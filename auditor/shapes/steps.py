@@ -180,8 +180,9 @@ def _with_drafts_in_phase(kind: Column, kinds: list[Step], model: Column, depths
     """A draft model's passes belong to the phase of the target's step before them. New kinds are added to `kinds`."""
     is_draft = np.array([*(0 < depth < depths[0] for depth in depths), False])[model]
     target = np.maximum.accumulate(np.where(is_draft, 0, np.arange(len(kind))))
-    case, examples = distinct(kind, kind[target])
-    codes, merged = intern([*kinds, *(Step(kinds[kind[at]].tokens, kinds[kind[target[at]]].phase) for at in examples)])
+    case, examples = distinct(kind, kind[target], is_draft)
+    in_phase = (Step(kinds[kind[at]].tokens, kinds[kind[target[at]]].phase, bool(is_draft[at])) for at in examples)
+    codes, merged = intern([*kinds, *in_phase])
     new_codes, kinds[:] = codes[len(kinds) :], merged
     return new_codes[case]
 

@@ -46,13 +46,22 @@ def helpers_of(sequence: Sequence, codes: Column, contexts: list[Context]) -> Ch
 
 
 def quantisers_of(sequence: Sequence, codes: Column, contexts: list[Context]) -> Charged:
-    """A quantiser ahead of a GEMM on 16-bit activations serves something else, such as the KV cache."""
-    narrow = [each.quantiser or not each.gemm.x.type or each.gemm.x.type.bits < 16 for each in contexts]
+    offsets = [tuple(-back for back in each.lead.quantisers) if _is_quantised(each) else () for each in contexts]
+    return charged(sequence.gemms, codes, offsets)
+
+
+def glue_of(sequence: Sequence, codes: Column, contexts: list[Context]) -> Charged:
     offsets = [
-        tuple(-back for back in c.lead.quantisers) if is_narrow else ()
-        for c, is_narrow in zip(contexts, narrow, strict=True)
+        tuple(-back for back in each.lead.glue if back > len(each.leading)) if _is_quantised(each) else ()
+        for each in contexts
     ]
     return charged(sequence.gemms, codes, offsets)
+
+
+def _is_quantised(context: Context) -> bool:
+    """A quantiser ahead of a GEMM on 16-bit activations serves something else, such as the KV cache."""
+    x_type = context.gemm.x.type
+    return bool(context.lead.quantisers and (context.quantiser or not x_type or x_type.bits < 16))
 
 
 def _site(context: Context, depths: list[int]) -> Site | None:

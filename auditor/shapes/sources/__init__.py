@@ -1,11 +1,11 @@
 """The sources of evidence on shapes. Each narrows what those before it found."""
 
 from auditor.shapes.inference import Inference
-from auditor.shapes.sources import config, direct, experts, lists, neighbours, rows, sites
+from auditor.shapes.sources import config, direct, experts, lists, neighbours, operands, rows, sites
 
-SOURCES = (direct.narrow, rows.narrow, experts.narrow, neighbours.narrow, sites.narrow, config.narrow, lists.narrow)
+SOURCES = (direct, operands, rows, experts, neighbours, sites, config, lists)
 
 
 def infer(inference: Inference) -> None:
-    for narrow in SOURCES:
-        narrow(inference)
+    for source in SOURCES:
+        source.narrow(inference)

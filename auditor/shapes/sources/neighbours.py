@@ -5,6 +5,7 @@ or belong to another branch. Dividing one by the other gives a reading of K, whi
 of neighbour gives it again and again: a weight's K is the same at every M, and a slice gives another each time.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -70,26 +71,30 @@ def _believed(readings: list[_Reading]) -> dict[tuple[str, Role], dict[int, list
     """For each kind of neighbour, the K that it reads consistently; for each, the K of which it could be a slice."""
     sizes: dict[tuple[str, Role], set[int]] = defaultdict(set)
     support: dict[tuple[str, Role], dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    alternatives: dict[int, set[int]] = {}  # the K that every reading of one K also has, for another size of group
     for side, role, m, depths in readings:
         sizes[side, role].add(m)
         for k in depths:
             support[side, role][k].add(m)
+            alternatives[k] = alternatives.get(k, set(depths)) & set(depths)
     believed = {}
     for (side, role), seen in sizes.items():
         kept = {k: ms for k, ms in support[side, role].items() if len(ms) >= min(ENOUGH_SIZES, len(seen) // 2 + 1)}
-        believed[side, role] = {
-            k: [k, *(wide for wide in kept if side == "before" and wide > k and all(m * k % wide == 0 for m in ms))]
-            for k, ms in kept.items()
-        }
+        believed[side, role] = {k: [k] for k in kept}
+        for k, wide in itertools.combinations(sorted(kept), 2) if side == "before" else ():
+            if k not in alternatives[wide] and all(m * k % wide == 0 for m in kept[k]):
+                believed[side, role][k].append(wide)
     return believed
 
 
 def _between_equal_rows(context: Context) -> Shape:
-    """The only GEMM between two kernels of M rows, the second of which reads its output, has M rows."""
+    """The only GEMM between two kernels of M rows has M rows, and so has the only one from such a norm to attention."""
     before, after = context.lead.counter, context.trail.counter
-    if not before or not after or before.rows != after.rows or context.path.family == UNRECOGNISED:
+    if not before or not before.rows or context.path.family == UNRECOGNISED:
         return Shape()
-    # No projection leads straight from one norm to the next; the output head does, on fewer rows.
-    if before.role in _NORMS and after.role in _NORMS:
-        return Shape()
-    return as_launched(context, Shape.of("neighbours", m=before.rows))
+    if after:
+        # No projection leads straight from one norm to the next; the output head does, on fewer rows.
+        has_its_rows = before.rows == after.rows and not (before.role in _NORMS and after.role in _NORMS)
+    else:
+        has_its_rows = before.role == Role.NORM and context.trail.attends
+    return as_launched(context, Shape.of("neighbours", m=before.rows)) if has_its_rows else Shape()

@@ -1,12 +1,13 @@
 """A site's launches all multiply one shape of weight, so what one shows of N and K holds for the rest."""
 
-from auditor.model.bounds import ANY, Bounds, Box, Shape
+from auditor.model.bounds import ANY, Bounds, Box, Shape, cdiv
 from auditor.model.step import Place
 from auditor.shapes.inference import Inference, SiteKey
 from auditor.shapes.sources.direct import as_launched, quantised_groups
 
 _WRITE_HIDDEN_STATE = (Place.ATTENTION_OUT, Place.RECURRENT_OUT, Place.MLP_OUT)
 _READ_HIDDEN_STATE = (Place.MLP_IN, Place.ROUTER)
+_SECOND_HALVES = {Place.MLP_IN: Place.MLP_OUT, Place.EXPERTS_IN: Place.EXPERTS_OUT}
 _READ_LAYER_INPUT = (Place.ATTENTION_IN, Place.RECURRENT_IN)
 
 
@@ -26,7 +27,7 @@ def narrow(inference: Inference) -> None:
     for model, depth in enumerate(inference.depths):
         _share_hidden_size({key: weight for key, weight in weights.items() if key.model == model}, depth, weights)
     for key in list(weights):
-        if key.spot.place == Place.MLP_IN and key.spot.is_sole:
+        if key.spot.place in _SECOND_HALVES and key.spot.is_sole:
             _share_mlp_width(inference, key)
     for key, weight in weights.items():
         for index in inference.sites[key]:
@@ -51,14 +52,16 @@ def _share_hidden_size(sites: dict[SiteKey, Shape], depth: int, weights: dict[Si
 def _share_mlp_width(inference: Inference, first: SiteKey) -> None:
     """An MLP's first N is its second K, or twice that if it is gated."""
     weights = inference.site_weights
-    second = SiteKey(first.model, first.spot._replace(place=Place.MLP_OUT))
+    second = SiteKey(first.model, first.spot._replace(place=_SECOND_HALVES[first.spot.place]))
     activations = [inference.contexts[index].trail.activation for index in inference.sites[first]]
     if second not in weights or not any(activations):
         return
     factors = (2,) if all(each.gated for each in activations if each) else (1, 2)
     if weights[first].hull.n.bounded:
-        halves = (Bounds(-(-box.n.low // f), box.n.high // f) for box in weights[first].boxes for f in factors)
+        halves = (Bounds(cdiv(box.n.low, f), box.n.high // f) for box in weights[first].boxes for f in factors)
         weights[second] = weights[second].narrowed(Shape.any_of("site", (Box(k=k) for k in halves if k.low <= k.high)))
+    if len(likely := {each.likely_shape for each in activations if each}) == 1:
+        weights[second] = weights[second].narrowed(likely.pop())
     if weights[second].hull.k.bounded:
         doubles = (Bounds(box.k.low * f, box.k.high * f) for box in weights[second].boxes for f in factors)
         weights[first] = weights[first].narrowed(Shape.any_of("site", (Box(n=n) for n in doubles)))
