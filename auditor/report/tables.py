@@ -87,7 +87,7 @@ def sites(audit: Audit, detail: Detail) -> Iterator[Block]:
     """Each phase's total, then its sites as a step runs them."""
     times_ns = [sum(group.total_ns for group in each.groups) for each in audit.by_site]
     by_time = sorted(range(len(times_ns)), key=lambda index: -times_ns[index])
-    crowded = not detail.explains and len(audit.judgement.findings) + len(audit.suspicions) > 1
+    crowded = not detail.explains and len(audit.judgement.findings) + len(audit.suspicions) + len(audit.missing) > 1
     limit = detail.rows if crowded else 2 * detail.rows  # there are two phases
     shown = [audit.by_site[index] for index in sorted(by_time[:limit])]
     phases = by_phase(audit.by_site)

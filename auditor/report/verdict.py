@@ -33,7 +33,7 @@ def lead(audit: Audit) -> Heading:
         tone = Tone.UNSURE if tone == Tone.GOOD else tone
     seen = audit.coverage
     if seen.gemm_ns and seen.gemm_ns + seen.unknown_kernel_ns < MINOR_SHARE * seen.kernel_ns:
-        text += f". GEMMs take only {share(seen.gemm_ns, seen.kernel_ns)} of GPU time"
+        text += f". GEMMs matter little here, at {share(seen.gemm_ns, seen.kernel_ns)} of GPU time"
     text += f". {_headroom(audit)}"
     if quantiser_ns := audit.survey.headroom.quantiser_ns:
         text += f" Apart from GEMMs, quantisers could give back about {rough(quantiser_ns)} (estimated)."
@@ -56,6 +56,8 @@ def _headroom(audit: Audit) -> str:
     partial = headroom.covered_share < NEARLY_ALL_SHARE
     covered = share(headroom.covered_ns, seen.gemm_ns)
     if not has_headroom(audit):
+        if any(finding.recoverable_ns is None for finding in audit.judgement.findings):
+            return "The trace does not show what the findings cost."
         if any(doubts.about_input(audit.runs)):
             return "The headroom is unknown: the capture shows only part of the run."
         if headroom.covered_share < LEAST_SHARE:
