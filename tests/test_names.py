@@ -38,6 +38,7 @@ ROLES = {
         "void implicit_convolve_sgemm<float, float, 128>(int)",
         "void at::native::upsample_linear1d_out_frame<float>(int)",
         "void deep_gemm::transpose_fp32<512u, 64u>(float*)",
+        "void tensorrt_llm::kernels::cutlass_kernels::finalizeMoeRoutingKernel<float>(int)",
         "void get_group_gemm_starts<float>(int*)",
     ],
     Role.GEMM: ["my_w4a16_gemv_kernel", "void Code1x16MatVec<true>(int)"],

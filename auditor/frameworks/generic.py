@@ -51,7 +51,7 @@ _QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp")
 _MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn fc lora proj gateup fusedmoe fmoe")
 _NO_GEMM = _terms(
     # Libraries and runtimes
-    " native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn clover"
+    " native atcuda cub thrust rocprim hipcub rocclr nvfuser cufft fft curand cunn"
     # Arithmetic on each element
     " elementwise pointwise unary binary bcast add addition sub subtract mul multiply div divide scale scalar clamp"
     " axpy saxpy silu gelu relu sigmoid tanh softcap softplus exp log sqrt activation act dropout hadamard round"
@@ -73,10 +73,8 @@ _NO_GEMM = _terms(
 _LAUNCHERS = ("device_kernel", "::Kernel", "::Kernel2", "::kentry")
 _LAUNCHED = re.compile(r"<(?:\d+,|[\w:]+_t,)*(.*)")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_INDUCTOR_POINTWISE, _INDUCTOR_REDUCTIONS = (
-    ("triton_poi_", "triton_for_"),
-    ("triton_red_", "triton_per_", "triton_spl_"),
-)
+_INDUCTOR_REDUCTIONS = ("triton_red_", "triton_per_", "triton_spl_")
+_INDUCTOR_WITHOUT_TEMPLATE = ("triton_poi_", "triton_for_", *_INDUCTOR_REDUCTIONS)
 # aten's own products, which Inductor turns into reductions for one row. It never does that to a custom operator.
 _ATEN_PRODUCT = re.compile(r"(?<!scaled)(?<!machete)(?<!_int)_(mm|addmm|bmm|mv)_")
 # Always templates, so a bare one shows that the profiler kept only short names.
@@ -107,7 +105,7 @@ def lookalike(name: str) -> Role | None:
 
 def other(name: str) -> Kernel:
     """OTHER only for a kernel that is known to be no GEMM, and UNKNOWN where nothing is known."""
-    if name.startswith(_INDUCTOR_POINTWISE + _INDUCTOR_REDUCTIONS):
+    if name.startswith(_INDUCTOR_WITHOUT_TEMPLATE):
         return _ROLES[_inductor_role(name)]
     if "FillFunctor" in name or "direct_copy_kernel" in name or "constant_pad" in name:
         return _ROLES[Role.FILL]
@@ -137,7 +135,7 @@ def _head(name: str) -> str:
     head = qualified(name)
     if head.endswith(_LAUNCHERS) and (found := _LAUNCHED.match(name.partition(head)[2])):
         head = qualified(found[1])
-    return head.partition("_object_at")[0][:HEAD_CHARS]
+    return head.partition("_object_at")[0].partition("_tensorptr")[0][:HEAD_CHARS]  # CuTe DSL appends argument types
 
 
 @lru_cache(CACHED_NAMES)
@@ -174,9 +172,11 @@ def _role(head: str) -> Role:
         return Role.ROTARY
     if not terms.isdisjoint(_SAMPLE) or head.endswith("_sample_kernel"):
         return Role.SAMPLE
+    if "finalizemoe" in terms:  # sums the experts' outputs, though it may be named after routing
+        return Role.OTHER
     if not terms.isdisjoint(_ROUTER):
         return Role.ROUTER
-    if not terms.isdisjoint(_MAYBE_GEMM):
+    if not _terms_of(head.rpartition("::")[2]).isdisjoint(_MAYBE_GEMM):
         return Role.UNKNOWN
     if not terms.isdisjoint(_NORM) and terms.isdisjoint(("groupnorm", "batchnorm")):
         return Role.PLAIN_NORM if terms.isdisjoint(_RESIDUAL) else Role.NORM

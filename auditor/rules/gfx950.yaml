@@ -9,7 +9,7 @@ paths:
 rules:
   - id: blockscale-fills-the-gpu
     applies_to: {family: aiter-triton}
-    when: matches(name, '_gemm_a8w8_blockscale_kernel_*BLOCK_SIZE_M*') and k >= 4096 and tile_m >= 128 and tile_n >= 128
+    when: matches(name, '_gemm_a8w8_blockscale_kernel_*BLOCK_SIZE_M*') and k >= 4096 and tile_m == 128 and tile_n == 128
     expect: split_k > 1 or workgroups >= 128
     instead: split-k
     severity: error
@@ -41,7 +41,3 @@ rules:
     evidence:
       - https://github.com/ROCm/rocm-libraries/pull/2596
     advice: Capture with HIPBLASLT_ENABLE_MARKER=2 for the shapes, and compare solutions with hipblaslt-bench.
-waivers:
-  - rule: blockscale-fills-the-gpu
-    when: m > 256
-    reason: The retuning was measured up to M = 256, and aiter's tuned tables choose such tiles above it.
