@@ -345,6 +345,17 @@ def test_markdown_is_evidence_for_a_pull_request(cli, tmp_path):
     cli("diff", sample("vllm-before"), sample("vllm-padded"), "--replay", saved).refused("replay.json")
 
 
+def test_the_page_shows_each_change_and_names_its_runs(browse):
+    page = browse(auditor.render(diff("w4-marlin", "w4-machete"), "html"))
+    bar = page.locator(".waterfalllayer .point").nth(1).bounding_box()
+    page.mouse.move(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2)
+    assert page.locator(".hovertext").text_content().startswith("shapes that changed path: -94.7 ms")
+    subtitles = page.locator(".gtitle-subtitle").all_text_contents()
+    assert len(subtitles) == 2 and all("H100" in text and " ms " in text for text in subtitles)
+    speedups = page.evaluate("document.querySelectorAll('.js-plotly-plot')[1].data.flatMap(trace => trace.y)")
+    assert min(speedups) < 0.9 and max(speedups) > 2
+
+
 @pytest.mark.parametrize(
     ("name", "short"),
     [

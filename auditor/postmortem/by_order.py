@@ -11,8 +11,8 @@ from auditor.shapes.reduced import RankRun
 
 MAX_PADDING = 128  # the largest multiple to which libraries round M
 MAX_STRAY_SHARE = 0.02  # of GEMM time; two captures of one workload may begin or end a few launches apart
-# Where sizes are unknown, long and short launches must fall at the same places. The logarithms of the times correlate
-# at 0.95 or more across backends and GPUs on the sample captures, and at under 0.6 across schedules.
+# Where sizes are unknown, long and short launches must fall at the same places. On the sample captures, the logarithms
+# of the times correlate at 0.75 to 0.99 across backends and GPUs, and at 0.3 to 0.73 across schedules.
 MIN_CORRELATION = 0.9
 MIN_CORRELATED_LAUNCHES = 20
 

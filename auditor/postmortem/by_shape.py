@@ -101,4 +101,4 @@ def _total(points: list[Point], amount: Callable[[Point], float]) -> float:
     time_ns = np.array([point.time_ns for point in points])
     if time_ns[amounts > 0].sum() <= time_ns.sum() / 2:
         return 0
-    return float(amounts @ [point.count for point in points])
+    return float(amounts @ [point.repeats for point in points])

@@ -23,7 +23,7 @@ CHANCE = 0.01  # below this, a path's absence from the other run is no accident
 class Point(NamedTuple):
     size: float  # M, or the tokens of a step
     route: int
-    count: float  # of launches, or of steps
+    repeats: float  # launches, or steps
     time_ns: float  # of all of them
     launches: float
     group: Group
@@ -82,7 +82,7 @@ class _Curve:
 
     def __init__(self, points: list[Point]) -> None:
         self.points = sorted(points, key=lambda point: point.size)
-        self.size, route, self.count, self.time_ns = np.array([point[:4] for point in self.points], float).T
+        self.size, route, self.repeats, self.time_ns = np.array([point[:4] for point in self.points], float).T
         self.route = route.astype(np.int64)
         self.at_size: dict[float, list[Point]] = defaultdict(list)
         for point in self.points:
@@ -97,7 +97,7 @@ class _Curve:
     def estimate_ns(self, rows: Column, wanted: Column, slack: float = 1) -> Column:
         """The time of one launch or step at each wanted size, going by these rows; 0 where they do not reach."""
         sizes, codes = np.unique(self.size[rows], return_inverse=True)
-        each_ns = np.bincount(codes, self.time_ns[rows]) / np.bincount(codes, self.count[rows])
+        each_ns = np.bincount(codes, self.time_ns[rows]) / np.bincount(codes, self.repeats[rows])
         return interpolate(sizes, wanted, slack).of(each_ns)
 
     def missing_from(self, other: "_Curve") -> Column:
@@ -145,7 +145,7 @@ def compare(ours: list[Point], theirs: list[Point], families: list[str]) -> Comp
     for row, other, time_ns in zip(rows.tolist(), nearest.tolist(), each_ns.tolist(), strict=True):
         point = before.points[row]
         if time_ns:
-            pairs.append(estimated(point, after.points[other], time_ns * point.count))
+            pairs.append(estimated(point, after.points[other], time_ns * point.repeats))
         else:
             unmatched.append(point)
     return Comparison(pairs, unmatched)
@@ -165,12 +165,12 @@ def _at_one_size(ours: list[Point], theirs: list[Point]) -> list[Pair]:
     pairs = []
     for point in ours:
         others = [other for other in theirs if other.route == point.route] if same_mix else theirs
-        count = sum(other.count for other in others)
-        basis = Basis.OBSERVED if count == point.count else Basis.SCALED
+        count = sum(other.repeats for other in others)
+        basis = Basis.OBSERVED if count == point.repeats else Basis.SCALED
         for other in others:
-            share = other.count / count
+            share = other.repeats / count
             sizes = with_weight_of(point.group.shape.hull, other.group.shape.hull)
-            times_ns = share * point.time_ns, other.time_ns * point.count / count
+            times_ns = share * point.time_ns, other.time_ns * point.repeats / count
             routes = point.route, other.route
             pairs.append(
                 Pair(point.group, other.group, sizes, share * point.launches, *times_ns, routes, basis, point.step_kind)

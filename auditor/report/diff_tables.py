@@ -47,10 +47,10 @@ def causes(diff: Diff) -> Table:
                 yield row(CAUSES[kind], change, "" if change.beyond_noise else "within noise")
 
     split = diff.split
-    rows = [*cause_rows(WORK), row("= the GPU's work", split.total(WORK)), *cause_rows(["waiting"])]
+    rows = [*cause_rows(WORK), row("the GPU's work in all", split.total(WORK)), *cause_rows(["waiting"])]
     parts = idle_parts(diff)
     rows += [row(f"idle {name}", part) for name, part in parts.items()] if parts else cause_rows(["idle"])
-    return Table(["cause", "before", "after", "change", ""], rows, "lrrrl", total=row("= end to end", split.total()))
+    return Table(["cause", "before", "after", "change", ""], rows, "lrrrl", total=row("end to end", split.total()))
 
 
 def steps(phases: Sequence[PhaseDiff]) -> Table:
@@ -64,7 +64,7 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
         for run, times in (("before", phase.before), ("after", phase.after))
         if times
     ]
-    columns = {
+    columns: dict[str, list[str]] = {
         "phase": [name for name, _ in rows],
         "steps": [f"{times.steps:,}" for _, times in rows],
         "GPU ms a step": [_spread(times.step_busy_ns, ms) for _, times in rows],
@@ -87,7 +87,7 @@ def _spread(values: Spread, spell: Callable[[float], str], unit: str = "") -> st
 
 def by_m(bands: Sequence[Band], gpus: int, limit: int) -> Table:
     shown = bands[:limit]
-    columns = {
+    columns: dict[str, list[str]] = {
         "path": _changes(shown),
         "M": [sizes(band.m) for band in shown],
         **_times(shown, gpus),
