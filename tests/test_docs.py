@@ -8,7 +8,7 @@ from conftest import DEVICE, ROOT, SAMPLES
 
 import auditor
 from auditor.libraries import FAMILIES
-from auditor.policy.facts import vocabulary
+from auditor.policy.names import vocabulary
 
 PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -30,7 +30,7 @@ def audit(
     given = load_policies(rules)
     runs, failures = read_runs(traces, given, **reading)
     ranks = [rank for run in runs for rank in run.ranks]
-    peers = Peers([group for rank in ranks for group in rank.groups], {rank.rank: rank.kernel_ns for rank in ranks})
+    peers = Peers.of(ranks)
     policies = choose_policies(None if rules is None else given, peers, bool(tables))
     judgement = judge(policies, peers, tables)
     asked_for = {policy.file.name for policy in given} | {TABLES_POLICY}

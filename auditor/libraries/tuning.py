@@ -29,30 +29,38 @@ class Entry:
     past_last_bucket: str = ""  # which file stops short of this range, and where
 
 
+@dataclass(frozen=True)
+class Audited:
+    """What tables need to know of the run."""
+
+    arch: str = ""  # chooses among tables for several GPUs, where a launch ran on none of them
+    groups: Sequence[Group] = ()
+    on_one_gpu: bool = False  # no kernel passes data between GPUs
+
+
 class Reader(ABC):
     """The tables of one format."""
 
     FILE_NAME: ClassVar[re.Pattern[str]]
     OWN_FOLDERS: ClassVar[re.Pattern[str]] = re.compile("")  # where, below a folder of tables, the library also looks
 
-    def __init__(self, files: Sequence[File], arch: str = "", groups: Sequence[Group] = ()) -> None:
-        """`arch` chooses among tables for several GPUs where a launch ran on none of them."""
+    def __init__(self, files: Sequence[File], audited: Audited) -> None:
         self.faults = Faults()
-        self.files, self.arch = files, arch
-        self.expert_weights = expert_weights(groups)
+        self.files, self.audited = files, audited
+        self.expert_weights = expert_weights(audited.groups)
 
     @classmethod
-    def among(cls, found: Iterable[Found], arch: str = "", groups: Sequence[Group] = ()) -> Self:
+    def among(cls, found: Iterable[Found], audited: Audited) -> Self:
         ignored = Faults()
         ours = [each for each in found if cls.FILE_NAME.search(each.file.as_posix())]
-        reader = cls(without_backups(ours, cls.OWN_FOLDERS, ignored), arch, groups)
+        reader = cls(without_backups(ours, cls.OWN_FOLDERS, ignored), audited)
         reader.faults.remarks += ignored.remarks
         return reader
 
     @classmethod
     def at(cls, place: File, arch: str = "") -> Self:
         unreadable = Faults()
-        reader = cls.among(find(place, unreadable), arch)
+        reader = cls.among(find(place, unreadable), Audited(arch))
         reader.faults.errors += unreadable.errors
         return reader
 
@@ -69,6 +77,10 @@ class Reader(ABC):
     def entries(self, group: Group, m: Bounds, n: int, k: int) -> list[Entry]:
         """Every entry that a launch with such a shape could get; none if that cannot be told."""
 
+    def unsized_entries(self, group: Group) -> list[Entry]:
+        """As `entries`, for a launch whose N or K is not known."""
+        return []
+
 
 def pieces(m: Bounds, starts: Iterable[int]) -> Iterator[Bounds]:
     """The bounds, cut so that a piece begins at each of the starts."""
@@ -83,7 +95,7 @@ class ExpertLayer(NamedTuple):
 
     experts: int
     top_k: int
-    hidden: int
+    hidden: int  # 0 where it is not known
     width: int  # of one expert's activation
     is_output: bool  # the launch multiplies by the experts' output weights, and not their input weights
 

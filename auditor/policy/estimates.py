@@ -1,8 +1,6 @@
 """What a launch would have cost on another path, judging by launches in a trace that took that path."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -112,22 +110,3 @@ def _effort(group: Group) -> tuple[float, float]:
         return math.nan, math.nan
     traffic = FLOPS_PER_BYTE * moved_bytes
     return gemm.flops(*sizes) + traffic, 1 + gemm.flops(*sizes) / traffic
-
-
-class Curve:  # LEGACY
-    """Time against M for one weight."""
-
-    def __init__(self, groups: Iterable[Group]) -> None:
-        totals: dict[float, list[float]] = defaultdict(lambda: [0, 0])
-        for group in groups:
-            if (m := nominal_m(group)) and group.mean_ns:
-                totals[m][0] += group.total_ns
-                totals[m][1] += group.launches
-        self.sizes = np.array(sorted(totals))
-        self._times_ns = np.array([totals[m][0] / totals[m][1] for m in self.sizes])
-
-    def at(self, m: float, reach: float = MAX_REACH) -> float | None:
-        """Beyond the ends it errs high: flat below the smallest M, in proportion above the largest."""
-        if not len(self.sizes) or np.abs(np.log(self.sizes / m)).min() > math.log(reach):
-            return None
-        return float(np.interp(m, self.sizes, self._times_ns)) * max(m / self.sizes[-1], 1)

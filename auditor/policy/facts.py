@@ -14,11 +14,10 @@ from auditor.model.path import UNRECOGNISED
 from auditor.policy import intervals as iv
 from auditor.policy.expressions import NUMBER, TEXT, Expression, Lookup, Text
 from auditor.policy.intervals import Interval, Truth, Truths
-from auditor.policy.names import PATH_FIELDS, SHAPE_NAMES, TABLE_NAMES, TYPES, vocabulary  # noqa: F401  # LEGACY
+from auditor.policy.names import PATH_FIELDS, SHAPE_NAMES, TABLE_NAMES, TYPES
 from auditor.policy.peers import Peers, factorise
 from auditor.policy.tables import Tables
 
-TABLE_FACTS = TABLE_NAMES  # LEGACY
 # A launch that runs a whole MLP has the shape of its input weight. With its output weight the work is 1.5 times
 # that where the MLP is gated, and twice where it is not.
 WHOLE_MLP_WORK = (1.5, 2)
@@ -90,7 +89,7 @@ class _Shapes:
             case "pairs":
                 return self.column("m")
             case "rows_per_expert":
-                return iv.divide(self.column("m"), self._facts.column("experts").take(self.owners))
+                return iv.divide(self.column("m"), self._facts.all_experts.take(self.owners))
         m, n, k = map(self.column, "mnk")
         lows, highs = (np.stack(ends, axis=1).tolist() for ends in ((m.low, n.low, k.low), (m.high, n.high, k.high)))
         groups = self._facts.peers.at(self.owners)
@@ -149,8 +148,8 @@ class Facts:
         found: dict[str, np.ndarray] = {}
         for test in (test for expression in expressions for test in expression.tests):
             undecided = test.evaluate(lambda name: self.values(name, rows)) == iv.MAYBE
-            # A table's answer is unknown for want of the shape, if that is unknown.
-            names = {*test.names, *"mnk"} - TABLE_NAMES if test.names & TABLE_NAMES else test.names
+            # A table's answer is unknown for want of the shape or the type, if those are unknown.
+            names = {*test.names, *"mnk", "dtype"} - TABLE_NAMES if test.names & TABLE_NAMES else test.names
             lacks = {name: undecided & ~self._is_exact(name, rows) for name in sorted(names)}
             # What is left is undecided though all is shown, as `dtype == 'mxfp4'` is for a launch that shows fp4.
             rest = undecided & ~np.any([np.zeros(len(rows), bool), *lacks.values()], axis=0)
@@ -161,6 +160,11 @@ class Facts:
     def _is_exact(self, name: str, rows: np.ndarray) -> np.ndarray:
         values = self.values(name, rows)
         return values != iv.MAYBE if isinstance(values, np.ndarray) else values.exact
+
+    @cached_property
+    def all_experts(self) -> Interval:
+        """On all the ranks that share them. M counts the pairs of all of these."""
+        return iv.multiply(self.column("experts"), Interval.of([group.gemm.ep for group in self.peers.groups]))
 
     @cached_property
     def has_table(self) -> Truths:

@@ -7,6 +7,7 @@ from pathlib import Path as File
 
 import numpy as np
 
+from auditor.libraries.tuning import Audited
 from auditor.model.group import Group
 from auditor.policy import intervals as iv
 from auditor.policy.alternatives import Alternatives
@@ -17,7 +18,6 @@ from auditor.policy.intervals import Truths
 from auditor.policy.judgement import HOLDS, UNCONCERNED, UNDECIDED, VERDICTS, VIOLATED, WAIVED, Judgement, Tally
 from auditor.policy.loading import TABLES_POLICY, load_policy, shipped
 from auditor.policy.names import EXPERT_NAMES
-from auditor.policy.patterns import is_path  # noqa: F401  # LEGACY
 from auditor.policy.peers import Peers
 from auditor.policy.rules import Policy, Rule, RuleKey, Scope, Waiver
 from auditor.policy.tables import Tables
@@ -50,7 +50,7 @@ def judge(policies: Sequence[Policy], peers: Peers, table_places: Sequence[File]
     for rule in rules.values():
         places = rule.tables or tuple(table_places)
         if places not in judges:
-            tables = Tables(places, next(iter(rule.scopes[0].arch), ""), peers.groups)
+            tables = Tables(places, Audited(next(iter(rule.scopes[0].arch), ""), peers.groups, peers.on_one_gpu))
             judges[places] = _Judge(Facts(peers, tables), alternatives)
             if places:
                 _report_tables(tables, peers.groups, result)

@@ -48,10 +48,6 @@ class Tally:
         by_time = sorted(self.lacking_rows.items(), key=lambda item: -self.peers.time_ns[item[1]].sum())
         return {name: self.peers.at(rows) for name, rows in by_time}
 
-    @cached_property
-    def groups(self) -> dict[str, list[Group]]:  # LEGACY
-        return {verdict: self.having(verdict) for verdict in VERDICTS}
-
 
 @dataclass
 class Judgement:

@@ -106,8 +106,8 @@ class _Builder:
         tables = tuple(file.parent / File(table).expanduser() for table in schema.listed(document.tables))
         base_tables = tuple(dict.fromkeys(table for base in bases for table in base.tables))
         patterns = {name: pattern for base in bases for name, pattern in base.patterns.items()}
-        paths = {name: self._fields(("paths", name), fields) for name, fields in document.paths.items()}
-        patterns |= {name: Pattern.of(name, fields) for name, fields in paths.items()}
+        for name, fields in document.paths.items():
+            patterns[name] = Pattern.of(name, self._fields(("paths", name), fields))
 
         own: dict[str, Rule] = {}
         for index, rule in enumerate(document.rules):
@@ -129,7 +129,6 @@ class _Builder:
             patterns=patterns,
             tables=tuple(dict.fromkeys(tables + base_tables)),
             files=tuple(dict.fromkeys([file, *(each for base in bases for each in base.files)])),
-            paths=paths,
         )
 
     def _word(self, place: Place, field: str, text: str) -> str:

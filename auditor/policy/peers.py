@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from auditor.model.group import Group, Rank
+from auditor.model.kernel import Role
 from auditor.model.path import Path
+from auditor.shapes.reduced import RankRun
 
 
 def factorise(keys: Iterable[Hashable]) -> np.ndarray:
@@ -32,8 +34,14 @@ class Kinds(NamedTuple):
 class Peers:
     """Each array has one element for each group, on every rank."""
 
-    def __init__(self, groups: Sequence[Group], kernel_ns: Mapping[Rank, int]) -> None:
-        self.groups, self._kernel_ns = groups, kernel_ns
+    def __init__(self, groups: Sequence[Group], kernel_ns: Mapping[Rank, int], on_one_gpu: bool = False) -> None:
+        self.groups, self._kernel_ns, self.on_one_gpu = groups, kernel_ns, on_one_gpu
+
+    @classmethod
+    def of(cls, ranks: Sequence[RankRun]) -> "Peers":
+        groups = [group for rank in ranks for group in rank.groups]
+        communicates = any(kernel.role == Role.COMMUNICATION for rank in ranks for kernel in rank.others)
+        return cls(groups, {rank.rank: rank.kernel_ns for rank in ranks}, on_one_gpu=not communicates)
 
     def at(self, rows: np.ndarray) -> list[Group]:
         groups = self.groups

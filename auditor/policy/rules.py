@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path as File
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from auditor.frameworks import NamedKernel
 from auditor.model.gpu import Gpu
 from auditor.model.group import Group
-from auditor.model.path import Path
 from auditor.policy.expressions import Expression
 from auditor.policy.intervals import Truth
 from auditor.policy.names import TABLE_NAMES
@@ -49,9 +48,6 @@ class Scope:
             each = {_TYPES.covers(word, dtype.lower()) if dtype else None for word in self.dtype}
             truths["dtype"] = True if True in each else None if None in each else False
         return truths
-
-    def covers(self, gpu: Gpu, path: Path) -> bool:  # LEGACY
-        return (not self.family or path.family.lower() in self.family) and self.fits(gpu)
 
 
 class Alternative(NamedTuple):
@@ -112,4 +108,3 @@ class Policy:
     patterns: dict[str, Pattern]
     tables: tuple[File, ...]
     files: tuple[File, ...]  # this one, and every one that it extends
-    paths: dict[str, dict[str, Any]]  # LEGACY

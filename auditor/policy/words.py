@@ -9,6 +9,8 @@ from auditor.model.gpu import parse_arch
 from auditor.model.step import Place
 from auditor.policy.intervals import Truth
 
+OTHER_SITES = ("attention-inner", "attention-absorbed", "input", "gate")  # what sites at Place.OTHER are called
+
 
 class Words:
     """A fixed list, in lower case."""
@@ -63,20 +65,21 @@ class Architectures(Words):
 
 
 class Sites(Words):
-    """A site is named for its place, with a number where several share one. The place covers all of them."""
+    """Sites that share a name are numbered, as mlp-in-1 and mlp-in-2 are. The name alone covers all of them."""
 
     def __init__(self) -> None:
-        super().__init__(Place)
+        names = [*(place for place in Place if place != Place.OTHER), *OTHER_SITES]
+        super().__init__(f"{prefix}{name}" for prefix in ("", "shared-", "draft-", "draft-shared-") for name in names)
 
     def spelled(self, text: str) -> str | None:
-        return text if self._place(text) in self.choices else None
+        return text if self._unnumbered(text) in self.choices else None
 
     def covers(self, word: str, actual: str) -> Truth:
-        return word in (actual, self._place(actual))
+        return word in (actual, self._unnumbered(actual))
 
     def could_match(self, pattern: re.Pattern[str]) -> bool:
-        return True
+        return any(pattern.match(name + number) for name in self.choices for number in ("", "-1", "-2", "-3", "-4"))
 
     @staticmethod
-    def _place(name: str) -> str:
-        return re.sub(r"\W?\d+$", "", name)
+    def _unnumbered(name: str) -> str:
+        return re.sub(r"-\d+$", "", name)

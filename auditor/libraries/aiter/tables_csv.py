@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from auditor.errors import InputError, read_text
 from auditor.libraries import number_type
-from auditor.libraries.tuning import Choice, Entry, Reader, expert_layer, pieces
+from auditor.libraries.tuning import Audited, Choice, Entry, Reader, expert_layer, pieces
 from auditor.libraries.tuning_files import MAX_TABLE_BYTES, two_tables
 from auditor.model.bounds import Bounds, cdiv
 from auditor.model.group import Group
@@ -61,8 +61,8 @@ class _Csv(Reader):
     KERNELS: ClassVar[tuple[str, ...]]
     OPTIONS: ClassVar[tuple[str, ...]]
 
-    def __init__(self, files: Sequence[File], arch: str = "", groups: Sequence[Group] = ()) -> None:
-        super().__init__(files, arch, groups)
+    def __init__(self, files: Sequence[File], audited: Audited) -> None:
+        super().__init__(files, audited)
         # By kind of table and the other sizes, then by M.
         self._rows: dict[tuple[str, tuple[int, ...]], dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
         self._kinds = set(map(self._kind, files))

@@ -7,7 +7,7 @@ from pathlib import Path as File
 from typing import Any, NamedTuple
 
 from auditor.errors import InputError
-from auditor.libraries.tuning import Choice, Entry, Reader
+from auditor.libraries.tuning import Audited, Choice, Entry, Reader
 from auditor.libraries.tuning_files import Config, read_configs, two_tables
 from auditor.model.bounds import UNBOUNDED, Bounds, cdiv
 from auditor.model.group import Group
@@ -46,13 +46,12 @@ class TritonTables(Reader):
     FILE_NAME = re.compile(r"(?:^|/)(?:gfx\w+-GEMM-\w+?|GEMM-\w+?|DEFAULT)(?:-N=\d{1,9}-K=\d{1,9})?\.json$")
     OWN_FOLDERS = re.compile(r"gluon|gfx\w+/(triton|gluon)/gemm/\w+")
 
-    def __init__(self, files: Sequence[File], arch: str = "", groups: Sequence[Group] = ()) -> None:
-        super().__init__([], arch, groups)
+    def __init__(self, files: Sequence[File], audited: Audited) -> None:
+        super().__init__([], audited)
         self._folders: dict[Folder, dict[Weight, Table]] = defaultdict(dict)
         self.files = [file for file in files if self._add(file)]
         self.archs = sorted({folder.arch for folder in self._folders})
-        if not arch and len(self.archs) == 1:
-            self.arch = self.archs[0]
+        self.arch = audited.arch or (self.archs[0] if len(self.archs) == 1 else "")
 
     def _add(self, file: File) -> bool:
         path = file.absolute().as_posix()

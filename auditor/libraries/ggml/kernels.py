@@ -21,7 +21,6 @@ from auditor.model.signature import Signature
 
 FAMILIES = ("ggml-mmq", "ggml-mmq-few", "ggml-mmvq", "ggml-mmf", "ggml-mmvf")
 TEMPLATES = ("mul_mat_q", "mul_mat_vec_q")
-TYPES = {type_id: each.type.name for type_id, each in FORMATS.items()}  # LEGACY
 NUMBER_TYPES = tuple(each.type for each in FORMATS.values() if each.type.name not in COMMON)
 SCALING = "ggml"
 ROW_PADDING = 512  # the quantisers round K up to this

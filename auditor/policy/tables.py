@@ -7,7 +7,7 @@ from typing import Any
 
 from auditor.errors import InputError
 from auditor.libraries import parts
-from auditor.libraries.tuning import Choice, Entry, Reader
+from auditor.libraries.tuning import Audited, Choice, Entry, Reader
 from auditor.libraries.tuning_files import Faults, Found, find
 from auditor.model.group import Group
 from auditor.policy.intervals import Truth, unanimous
@@ -35,9 +35,9 @@ class Untuned:
 
 
 class Tables:
-    def __init__(self, places: Sequence[File] = (), arch: str = "", groups: Sequence[Group] = ()) -> None:
+    def __init__(self, places: Sequence[File] = (), audited: Audited | None = None) -> None:
         """Each place is a file, a folder, or a shell-style pattern for either."""
-        self.given, self._arch = bool(places), arch
+        self.given = bool(places)
         formats: list[type[Reader]] = [each for part in parts("tables") for each in part.READERS] if places else []
         unreadable = Faults()
         found: list[Found] = []
@@ -46,18 +46,11 @@ class Tables:
             if not any(each.FILE_NAME.search(one.file.as_posix()) for one in here for each in formats):
                 raise InputError(unreadable.errors[-1] if unreadable.errors else f"{place}: no tuning tables here")
             found += here
-        self._found = found
-        self._readers = [each.among(found, arch, groups) for each in formats]
+        self._readers = [each.among(found, audited or Audited()) for each in formats]
         faults = [unreadable, *(reader.faults for reader in self._readers)]
         self.errors = [error for each in faults for error in each.errors]
         self.problems = self.errors + [remark for each in faults for remark in each.remarks]
         self._lookups: dict[Group, Lookup] = {}
-
-    @property
-    def aiter(self) -> Any:  # LEGACY
-        from auditor.policy.tables.aiter_json import AiterTables
-
-        return AiterTables([each.file for each in self._found], self._arch)
 
     @property
     def hint(self) -> str:
@@ -73,12 +66,9 @@ class Tables:
 
     def _look_up(self, group: Group) -> Lookup:
         reader = next((reader for reader in self._readers if reader.covers(group)), None)
-        possible: list[Entry] = []
-        for m, n, k in group.shape.boxes:
-            entries = reader.entries(group, m, n.value, k.value) if reader and n.value and k.value else []
-            if not entries:
-                return Lookup()
-            possible += entries
+        possible = _entries(reader, group) if reader else []
+        if not possible:
+            return Lookup()
         shown, causes = group.path.known(), {_cause(entry) for entry in possible}
         firsts = [entry.choices[0].settings if entry.choices else {} for entry in possible]
         return Lookup(
@@ -86,7 +76,7 @@ class Tables:
             matches_table=unanimous({_matches(shown, entry) for entry in possible}),
             past_last_bucket=unanimous({bool(entry.past_last_bucket) for entry in possible}),
             cause=causes.pop() if len(causes) == 1 else "",
-            expected=firsts[0] if firsts and all(each == firsts[0] for each in firsts) else {},
+            expected=firsts[0] if all(each == firsts[0] for each in firsts) else {},
         )
 
     def untuned(self, groups: Iterable[Group]) -> list[Untuned]:
@@ -97,6 +87,14 @@ class Tables:
                 _, n, k = group.shape.hull
                 found.setdefault(cause, Untuned(cause, n.low, k.low, [])).groups.append(group)
         return sorted(found.values(), key=lambda each: -each.time_ns)
+
+
+def _entries(reader: Reader, group: Group) -> list[Entry]:
+    """For every shape that the launch may have had."""
+    if not all(box.n.value and box.k.value for box in group.shape.boxes):
+        return reader.unsized_entries(group)
+    by_shape = [reader.entries(group, m, n.low, k.low) for m, n, k in group.shape.boxes]
+    return [entry for entries in by_shape for entry in entries] if all(by_shape) else []
 
 
 def _cause(entry: Entry) -> str:
