@@ -83,11 +83,11 @@ def test_an_audit_reads_back_as_it_was_written(experts, tmp_path):
             total[1] += each.total_ns
         return found
 
-    for result in (experts, auditor.audit(BEFORE)):
+    assert experts.judgement.findings and experts.suspicions
+    for result in (experts, auditor.audit(BEFORE), auditor.audit(capture("speculative"))):
         live, read = result.as_saved(), read_audit(saved(result, tmp_path))
         assert totals(read.groups) == totals(live.groups)
         assert read.frameworks == live.frameworks
-        assert read.findings or read.suspects
         for ours, theirs in zip([*live.findings, *live.suspects], [*read.findings, *read.suspects], strict=True):
             assert (theirs.rule, theirs.recoverable_ns, theirs.advice) == (ours.rule, ours.recoverable_ns, ours.advice)
             assert totals(each.group for each in theirs.flagged) == totals(each.group for each in ours.flagged)

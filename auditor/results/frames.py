@@ -22,7 +22,7 @@ GROUP_COLUMNS = [name for name in schema.GroupRecord.__struct_fields__ if name n
 SITE_COLUMNS = list(schema.SiteRecord.__struct_fields__)
 FINDING_COLUMNS = ["rule", "severity", "launches", "time_ns", "recoverable_ns", "policy", "reason", "advice"]
 STEP_COLUMNS = [
-    *("file", "process", "device", "step", "phase", "tokens"),
+    *("file", "process", "device", "step", "phase", "tokens", "draft"),
     *("start_ns", "end_ns", "kernel_ns", "gemm_ns", *RATE_COLUMNS),
 ]
 LAUNCH_COLUMNS = [
@@ -70,8 +70,10 @@ def steps(ranks: Sequence[RankRun], survey: Survey) -> pd.DataFrame:
         kinds = []
         for kind in run.steps.kinds:
             rate = Totals.of(members[kind], survey).rate
-            kinds.append((*run.rank[:3], str(kind.phase) or None, kind.tokens, *_rates(rate)))
-        frame = _frame(kinds, ["file", "process", "device", "phase", "tokens", *RATE_COLUMNS]).take(run.steps.kind)
+            kinds.append((*run.rank[:3], str(kind.phase) or None, kind.tokens, kind.draft, *_rates(rate)))
+        frame = _frame(kinds, ["file", "process", "device", "phase", "tokens", "draft", *RATE_COLUMNS]).take(
+            run.steps.kind
+        )
         times = {name: getattr(run.steps, name) for name in ("start_ns", "end_ns", "kernel_ns", "gemm_ns")}
         frames.append(frame.assign(step=np.arange(len(frame)), **times))
     return pd.concat(frames, ignore_index=True)[STEP_COLUMNS] if frames else _frame([], STEP_COLUMNS)

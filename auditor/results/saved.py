@@ -144,7 +144,7 @@ class _Reader:
     def _group(self, row: schema.GroupRecord | schema.ShapeRecord, kind: _Kind, rank: Rank, source: str) -> Group:
         box = Box(_bounds(row.m_min, row.m_max), _bounds(row.n_min, row.n_max), _bounds(row.k_min, row.k_max))
         shape = Shape(frozenset([box]), () if source == "unknown" else tuple(source.split("+")))
-        step = Step(row.tokens, msgspec.convert(row.phase or "", Phase)) if row.tokens or row.phase else None
+        step = Step(row.tokens, msgspec.convert(row.phase or "", Phase), row.draft) if row.tokens or row.phase else None
         group = Group(rank, kind.launch, kind.path, replace(kind.gemm, shape=shape, batch=row.batch), kind.site, step)
         group.whole_mlp = kind.whole_mlp
         group.launches, group.time_ns, group.helper_ns = row.launches, row.time_ns, row.helper_ns

@@ -93,6 +93,7 @@ class GroupRecord(Struct, gc=False):
     site: str | None = None
     phase: str | None = None
     tokens: Count | None = None
+    draft: bool = False  # a step of a speculative run's draft model
     experts: Size | None = None
     top_k: Size | None = None
     rows_per_expert: float | None = None
@@ -128,6 +129,7 @@ class ShapeRecord(Struct, gc=False):
     arch: str = ""
     phase: str | None = None
     tokens: Count | None = None
+    draft: bool = False  # a step of a speculative run's draft model
     rank: Count | None = None  # indexes `ranks`
     kind: Count | None = None  # indexes `kinds`
 

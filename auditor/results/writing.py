@@ -136,6 +136,7 @@ class Writer:
             site=first.site.name if first.site else None,
             phase=str(phase_of(first)) or None,
             tokens=first.step.tokens if first.step else None,
+            draft=bool(first.step and first.step.draft),
             experts=gemm.experts,
             top_k=gemm.top_k,
             rows_per_expert=rows_per_expert(first),
@@ -243,6 +244,7 @@ class Writer:
             arch=group.rank.gpu.arch,
             phase=str(phase_of(group)) or None,
             tokens=group.step.tokens if group.step else None,
+            draft=bool(group.step and group.step.draft),
             rank=self._rank_numbers[group.rank],
             kind=kind,
         )
