@@ -150,7 +150,7 @@ def test_folders_leave_kernel_names_and_reports(cli, tmp_path):
         "void run<(lambda at /home/alex doe/src/a.cu:7:3)>(int)",
         r"void run<(lambda at C:\Users\alex\a.cu:7:3)>(int)",
     ]
-    (folder := tmp_path / "private/run").mkdir(parents=True)
+    (folder := tmp_path / "alexdoe/run").mkdir(parents=True)
     trace = write(folder / "t", [Launch("a"), Launch("b"), Launch("operator/(x)")], gpu("sm90"))
     with closing(sqlite3.connect(trace)) as db, db:
         db.executemany("update StringIds set value = ? where value = ?", zip(names, "ab", strict=True))
@@ -159,7 +159,7 @@ def test_folders_leave_kernel_names_and_reports(cli, tmp_path):
     kept = {each.name for each in read_trace(tmp_path / "copy").signatures}
     assert kept == {"void run<(lambda at a.cu:7:3)>(int)", "operator/(x)"}
     (folder / "bad.sqlite").write_text("no trace")
-    assert all("private" not in cli(folder, "-f", format).out for format in ("md", "html"))
+    assert all("alexdoe" not in cli(folder, "-f", format).out for format in ("md", "html"))
 
 
 def test_a_scrubbed_copy_holds_nothing_that_the_audit_does_not_read(cli, tmp_path):

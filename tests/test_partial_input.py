@@ -91,6 +91,7 @@ ONE_LOST = f"create table hit as select {MIDDLE} as id; delete from {KERNELS} wh
         (ONE_LOST, "for 1 of"),
         (f"delete from {KERNELS} where start > 2e9", "launch calls"),
         (f"delete from {KERNELS} where start < 1e9", "launch calls"),
+        ("update StringIds set value = '' where id = 3", "no name"),
         (f"delete from {KERNELS}", "for 2,495 of"),
         (
             f"delete from {KERNELS} where rowid = "
@@ -102,7 +103,7 @@ ONE_LOST = f"create table hit as select {MIDDLE} as id; delete from {KERNELS} wh
             "nsys reports that it dropped CUDA events. Capture",
         ),
     ],
-    ids=["one", "end", "start", "all", "graph node", "warning"],
+    ids=["one", "end", "start", "name", "all", "graph node", "warning"],
 )
 def test_lost_kernels_are_a_gap(export, script, words):
     change(export, script)
@@ -267,6 +268,12 @@ def folder(tmp_path):
     (folder := tmp_path / "ranks").mkdir()
     (folder / "rank0.sqlite").write_bytes(PASSING.read_bytes())
     return folder
+
+
+def test_the_ranks_alone_pass_and_fail(cli, folder, tmp_path):
+    assert cli(folder).status == 0
+    whole = auditor.audit(export_with_calls(tmp_path / "t.sqlite"))
+    assert whole.exit_status == 1 and whole.runs[0].gaps == []
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -58,7 +58,10 @@ def _read(path: Path, captures: Sequence[Path]) -> Trace:
                 return trace
         header = tables.find_header(files.head_text(plain))
         assert header
-        return nsys_csv.read(plain, header) if kind is Kind.NSYS_CSV else rocprof_csv.read(plain, header, path)
+        trace = nsys_csv.read(plain, header) if kind is Kind.NSYS_CSV else rocprof_csv.read(plain, header, path)
+        if not trace.lanes:
+            trace.add_gap("The CSV has a header and no kernels. Export or copy it again.")
+        return trace
 
 
 def _read_database(plain: Path, path: Path) -> Trace:

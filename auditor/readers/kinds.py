@@ -99,7 +99,7 @@ def _kind_of_csv(header: tables.Header, text: str, path: Path) -> Kind:
         return Kind.NSYS_CSV
     if rocprof_csv.matches(header):
         return Kind.ROCPROF_CSV
-    if header.pick("kernel name"):
+    if header.pick("kernel name") and header.pick("process id"):
         raise ByProduct(_NSIGHT_COMPUTE)
     if header.pick("totaldurationns", "instances"):
         # rocprof writes one for each process, so a summary that stands alone is a rank that is missing.
@@ -108,6 +108,8 @@ def _kind_of_csv(header: tables.Header, text: str, path: Path) -> Kind:
             "a summary with no launches; use rocprofv3's --kernel-trace output (_results.db or "
             "_kernel_trace.csv), rocprof's results.csv, or `nsys export --type sqlite`"
         )
+    if header.pick("kernel name", "kernel_name") and header.pick("start timestamp", "start_timestamp"):
+        raise Unrecognised("kernel launches under a header that rocprof never writes; use the profiler's own file")
     refusal = ByProduct if "LaunchKernel" in text else NotATrace
     raise refusal("a CSV with no kernel launches; audit the _kernel_trace.csv beside it")
 

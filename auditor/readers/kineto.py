@@ -81,10 +81,11 @@ class Profile:
     @classmethod
     def load(cls, path: Path) -> "Profile":
         document = decode_json(path, _Document, _escaped)
+        known = [event for event in document.trace_events if event.cat in _KINDS]
         events = defaultdict(list)
-        for event in document.trace_events:
-            events[_KINDS.get(event.cat, "")].append(event)
-        if list(events) == [""] and not document.device_properties and not document.schema_version:
+        for event in known:
+            events[_KINDS[event.cat]].append(event)
+        if document.trace_events and not (known or document.device_properties or document.schema_version):
             raise InputError("a Chrome trace, but not from PyTorch's profiler; run the program under `audit record`")
         return cls(events, document.device_properties, bool(document.sdk_version))
 
@@ -211,4 +212,4 @@ def _calls(profile: Profile, by_correlation: dict[int, Event]) -> pd.DataFrame:
 def _gpu(device: _Device, is_amd: bool) -> Gpu:
     major, minor = device.compute_major, device.compute_minor
     arch = _AMD_ARCHS.get((major, minor), f"gfx{major}{minor}x") if is_amd else f"sm{major}{minor}"
-    return Gpu.of(device.name, arch, device.num_sms)
+    return Gpu.of(" ".join(device.name.split()), arch, device.num_sms)

@@ -29,7 +29,7 @@ def read(path: Path, header: tables.Header) -> Trace:
     for chunk, strings in tables.batches(path, header, integers, {"name": "name", "device": "device"}, optional):
         devices = tables.numbers(chunk["device"], strings["device"])
         for code, device in set(zip(chunk["device"].tolist(), devices.tolist(), strict=True)):
-            names[device] = re.sub(r"\s*\(\d+\)$", "", strings["device"][code])
+            names[device] = re.sub(r"\s*\(\d+\)$", "", " ".join(strings["device"][code].split()))
         is_kernel = chunk["grid_x"] > 0  # copies and fills have no grid
         builder.add({name: c[is_kernel] for name, c in (chunk | {"device": devices}).items()}, strings["name"])
     trace = builder.build("nsys cuda_gpu_trace CSV")

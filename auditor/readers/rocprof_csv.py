@@ -60,8 +60,6 @@ def read(plain: Path, header: tables.Header, path: Path) -> Trace:
         chunk["stream"] = chunk.get("stream", zeros) << 16 | chunk.get("queue", zeros)
         builder.add(chunk, strings["name"])
     trace = builder.build("rocprof CSV")
-    if not trace.lanes:
-        trace.add_gap("The CSV has a header and no kernels, which rocprof never writes. Copy it again.")
     add_sysinfo(trace, path)
     _add_siblings(trace, path)
     return trace

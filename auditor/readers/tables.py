@@ -14,7 +14,7 @@ from auditor.errors import InputError
 
 BATCH_BYTES = 16 << 20
 SPREADSHEET_DIGITS = 15
-_HEADER_WORDS = {"kernel_name", "kernelname", "kernel name", "grdx"}  # of launches
+_HEADER_WORDS = {"kernel_name", "kernelname", "grdx", "kernel name"}  # of launches
 _HEADER_WORDS |= {"function", "agent_type", "totaldurationns", "instances", "gfx"}  # of the files beside them
 
 

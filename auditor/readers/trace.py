@@ -137,6 +137,8 @@ class TraceBuilder:
             columns["node"][shared & (columns["node"] == 0)] = IN_GRAPH
         untimed = _clear_untimed(columns["start_ns"], columns["duration_ns"])
         trace = Trace(format, pd.DataFrame(columns, copy=False), signatures, lanes)
+        if signatures and not signatures[0].name:  # it sorts first
+            trace.add_gap("Some kernels have no name, and may be GEMMs. Audit the profiler's own file.")
         if untimed:
             trace.add_gap(f"{untimed:,} kernels have a zero or negative duration, so times are too low. Capture again.")
         return trace
