@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from auditor.api.auditing import audit, launches
     from auditor.api.diffing import diff
     from auditor.api.reading import check_options
-    from auditor.api.replaying import replay_findings
+    from auditor.api.replaying import race, replay_findings
     from auditor.api.rules import list_rules
     from auditor.api.sharing import scrub
     from auditor.report import render
@@ -21,6 +21,7 @@ __all__ = [
     "diff",
     "launches",
     "list_rules",
+    "race",
     "render",
     "replay_findings",
     "scrub",
