@@ -123,6 +123,11 @@ SIGNS = [
         group(20, w="fp8", on=MI300, quantiser_ns=300_000),
         group(20, w="fp8", on=MI300, quantiser_ns=100_000),
     ),
+    (
+        "slow-quantiser",
+        group(9, w="fp8", quantiser_ns=25_000, glue_ns=100_000),
+        group(90, w="fp8", quantiser_ns=25_000, glue_ns=100_000),
+    ),
     ("costly-helpers", group(20, helpers=1, helper_ns=300_000), group(20, helpers=1, helper_ns=100_000)),
     ("fallback-kernel", group(40, "triton-blockwise-fp8", w="fp8"), group(40, "triton-blockwise-fp8", L40S, "fp8")),
     ("simt-fallback", group(400, on=A100, w="fp32", math="simt"), group(400, on=V100, w="fp32", math="simt")),
@@ -270,3 +275,15 @@ def test_a_kernel_that_may_read_two_weights_has_no_rates():
     fused.launch = Signature("void mul_mat_vec_q<(ggml_type)2, 1, true, false>(int)")
     rates = surveyed(plain, fused).rates
     assert rates.of([plain]).gb_per_s and not rates.of([fused]).gb_per_s
+
+
+@pytest.mark.parametrize(("area", "raised"), [(32 * 64, True), (128 * 128, False)])
+def test_the_hidden_size_bounds_an_unknown_expert_tile(area, raised):
+    """Eight wide experts: the first product's many workgroups prove nothing, since its N exceeds the hidden size."""
+    pairs, hidden, width = 16384, 4096, 14336
+    layer = [
+        experts(us, tile=UNKNOWN_TILE, m=pairs, tokens=8192, workgroups=pairs * n // area)
+        for us, n in ((9000, 2 * width), (4500, hidden))
+    ]
+    found = surveyed(group(550, m=8192, n=6144, k=hidden), *layer).suspects
+    assert [(each.rule, each.launches) for each in found] == ([("small-expert-tiles", 2 * LAUNCHES)] if raised else [])

@@ -9,6 +9,19 @@ from types import ModuleType
 from auditor import libraries
 from auditor.model.group import Group
 
+# The suspects that tuning can cure, on dense GEMMs and on experts.
+TUNABLE = (
+    "small-tile-large-m",
+    "small-tile-large-output",
+    "oversized-tile",
+    "small-expert-tiles",
+    "padded-expert-tiles",
+    "cliff",
+    "few-workgroups",
+    "slow-site",
+    "below-roofline",
+)
+
 
 @dataclass(frozen=True)
 class Remedy:

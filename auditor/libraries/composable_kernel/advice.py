@@ -1,20 +1,12 @@
 """What to do about Composable Kernel's GEMMs, as aiter runs them. Checked against aiter e4048607."""
 
-from auditor.libraries.advising import Advice, Remedy
-
-_UNTUNED = ("small-tile-large-m", "small-tile-large-output", "oversized-tile", "slow-site", "below-roofline", "cliff")
+from auditor.libraries.advising import TUNABLE, Advice, Remedy
+from auditor.libraries.aiter.advice import EXPERTS
 
 ADVICE = (
+    EXPERTS,
     Advice(
-        (*_UNTUNED, "small-expert-tiles", "padded-expert-tiles"),
-        Remedy(
-            "aiter has no tuned row for these experts. Make one with its csrc/ck_gemm_moe_2stages_codegen/"
-            "gemm_moe_tune.py, and name the table in AITER_CONFIG_FMOE."
-        ),
-        lambda group: bool(group.gemm.grouped),
-    ),
-    Advice(
-        _UNTUNED,
+        TUNABLE,
         Remedy(
             'aiter takes a default tile for shapes that its table lacks, and logs each as "not found tuned config". '
             "Tune those with its csrc/ck_gemm_a8w8_blockscale/gemm_a8w8_blockscale_tune.py, and name the table in "
@@ -22,5 +14,5 @@ ADVICE = (
         ),
         lambda group: group.gemm.dtype == "fp8" and group.gemm.w.scaling == "block",
     ),
-    Advice(_UNTUNED, Remedy('Tune the shapes that aiter logs as "not found tuned config", with its csrc/ck_gemm_*.')),
+    Advice(TUNABLE, Remedy('Tune the shapes that aiter logs as "not found tuned config", with its csrc/ck_gemm_*.')),
 )

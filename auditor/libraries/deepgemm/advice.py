@@ -20,5 +20,6 @@ ADVICE = (
             vllm="try --linear-backend cutlass.",
             sglang="try --fp8-gemm-backend flashinfer_trtllm on SM100.",
         ),
+        lambda group: group.quantiser_ns > group.glue_ns,
     ),
 )

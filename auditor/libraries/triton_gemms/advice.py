@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from auditor.libraries.advising import Advice, Outclassed, Remedy
+from auditor.libraries.advising import TUNABLE, Advice, Outclassed, Remedy
 from auditor.libraries.triton_gemms.tables import Engine, table_name
 from auditor.model.group import Group
-
-_TUNABLE = ("small-expert-tiles", "padded-expert-tiles", "slow-site", "below-roofline", "few-workgroups")
 
 
 def _is_block_fp8(group: Group) -> bool:
@@ -49,7 +47,7 @@ ADVICE = (
         lambda group: _is_fused_moe(group) and group.gemm.dtype == "fp8" and group.rank.gpu.arch == "sm90",
     ),
     Advice(
-        _TUNABLE,
+        TUNABLE,
         Remedy(
             "Give the expert kernel a tuning table for this model and GPU.",
             vllm="write one with benchmarks/kernels/benchmark_moe.py --tune, and name its folder in "
@@ -60,7 +58,7 @@ ADVICE = (
         _table,
     ),
     Advice(
-        _TUNABLE,
+        TUNABLE,
         Remedy(
             "Give the kernel a tuning table for this weight and GPU.",
             vllm="benchmarks/kernels/benchmark_w8a8_block_fp8.py writes one.",

@@ -1,4 +1,4 @@
-"""A quantiser that outlasts the GEMM whose input it prepares."""
+"""A quantiser, or the small kernels around it, that outlasts the GEMM whose input it prepares."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,10 +16,14 @@ REMEDY = Remedy(
     "Use a faster quantiser, or fuse it into the norm or activation before it.",
     vllm="set fuse_norm_quant and fuse_act_quant in the pass_config of --compilation-config.",
 )
+_GLUE_REMEDY = Remedy("Convert the weights' scales once, when they are loaded, and fuse the rest into the quantiser.")
 
 
 def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
     for group in groups:
+        if group.glue_ns > group.quantiser_ns and group.glue_ns + group.quantiser_ns > group.time_ns:
+            reason = "Copies and other elementwise kernels around the quantiser make it outlast the GEMM."
+            yield Sign(RULE, group, reason, _GLUE_REMEDY, group.glue_ns / group.launches, "", "", variant="glue")
         if group.quantiser_ns <= group.time_ns:
             continue
         quantiser_ns, best = group.quantiser_ns / group.launches, speeds(group.rank.gpu)

@@ -1,5 +1,6 @@
 """Expert tiles that are far too small for the rows that each expert gets."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from auditor.libraries.advising import Remedy
@@ -14,6 +15,7 @@ from auditor.suspects.signs.small_tile import SMALL_AREA, tile_speedup
 MIN_ROWS = 128  # an expert's; vLLM's tuned tables take 128-row tiles from half as many
 MIN_ROW_TILES = 4
 MAX_TILE_M = 64
+GATED_RATIO = 1.4  # a gated expert's first product has twice the work of its last; an ungated one's has the same
 _READ_HIDDEN = (Place.ATTENTION_IN, Place.MLP_IN, Place.ROUTER)  # as names, these leave out MLA's numbered sites
 REMEDY = Remedy("Tune the expert kernel for this model and GPU, or choose another backend for it.")
 
@@ -22,9 +24,11 @@ def find(groups: Sequence[Group], rates: Rates) -> Iterator[Sign]:
     experts = [group for group in groups if group.gemm.grouped and not widens_weights(group.gemm)]
     if not experts:
         return
-    hidden = _hidden_sizes(groups)
+    hidden, layers = _hidden_sizes(groups), defaultdict(list)
+    for group in experts:
+        layers[_layer(group)].append(group)
     # An engine gives both products of an expert layer one tile, so a count that shows it for one shows it for both.
-    counted = {_layer(group) for group in experts if _has_many_workgroups(group, hidden.get(group.rank))}
+    counted = {layer for layer, own in layers.items() if _has_many_workgroups(own, hidden.get(own[0].rank))}
     for group in experts:
         # A kernel for the whole MLP keeps the activation on chip, which may pay for its narrow tile.
         if is_healthy(group, rates) or (group.whole_mlp and group not in rates.reachable):
@@ -62,9 +66,19 @@ def _hidden_sizes(groups: Sequence[Group]) -> dict[Rank, int]:
     return sizes
 
 
-def _has_many_workgroups(group: Group, hidden: int | None) -> bool:
-    """Whether there are more of them than 64x64 tiles in the output. An expert's last product is `hidden` wide."""
-    m, n, k = group.shape.hull
-    is_last = group.site.place == Place.EXPERTS_OUT if group.site else k.bounded and not n.bounded
-    width = min(n.high, hidden) if hidden and is_last else n.high
-    return m.high * width * (group.path.split_k or 1) < SMALL_AREA * group.launch.workgroups
+def _has_many_workgroups(layer: list[Group], hidden: int | None) -> bool:
+    """Whether a launch has more of them than its output has 64x64 tiles. An expert's last product is `hidden` wide."""
+    last = _last_products(layer)
+    for group in layer:
+        m, n, _ = group.shape.hull
+        width = min(n.high, hidden) if hidden and group in last else n.high
+        if m.high * width * (group.path.split_k or 1) < SMALL_AREA * group.launch.workgroups:
+            return True
+    return False
+
+
+def _last_products(layer: list[Group]) -> set[Group]:
+    if len(layer) == 2 and not any(group.site for group in layer):
+        quick, slow = sorted(layer, key=lambda group: group.mean_ns)
+        return {quick} if slow.mean_ns > GATED_RATIO * quick.mean_ns else set()
+    return {group for group in layer if group.site and group.site.place == Place.EXPERTS_OUT}
