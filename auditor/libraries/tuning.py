@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from auditor.libraries.tuning_files import Faults, Found, find, without_backups
 from auditor.model.bounds import Bounds
 from auditor.model.group import Group
+from auditor.model.path import Path
 from auditor.model.step import Place
 
 
@@ -18,6 +19,15 @@ from auditor.model.step import Place
 class Choice:
     settings: dict[str, Any]  # fields of a Path; one that is None can be anything
     fits: bool | None = None  # whether the launch's kernel or grid, apart from its settings, shows this choice
+
+    def taken_by(self, path: Path) -> bool | None:
+        """None where the launch shows too little."""
+        pairs = ((getattr(path, name), value) for name, value in self.settings.items())
+        if any(shown is not None and value is not None and shown != value for shown, value in pairs):
+            return False
+        if self.fits is not None:
+            return self.fits
+        return True if path.tile_m and "tile_m" in self.settings else None
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Entry:
     choices: list[Choice] = field(default_factory=list)  # several where releases or unseen options differ
     missing: str = ""  # the file or row that would have held a tuned choice
     past_last_bucket: str = ""  # which file stops short of this range, and where
+    unused: str = ""  # as `missing`, where the launch shows that it took no row, though there may be one
 
 
 @dataclass(frozen=True)

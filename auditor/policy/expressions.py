@@ -161,11 +161,14 @@ class _Compiler:
                 return TRUTH, lambda lookup: iv.conjunction(*(test(lookup) for test in tests))
             case ast.Call(ast.Name("matches"), [subject, pattern], []):
                 return TRUTH, self._test(self._matches(subject, pattern, depth), subject, pattern)
+            case ast.Call(ast.Name("surely"), [condition], []):
+                # What it leaves undecided decides nothing, so its tests are not among those that can lack a name.
+                return TRUTH, _Compiler(self._vocabulary)._apply(iv.surely, [condition], TRUTH, depth)
             case ast.Call(ast.Name(name), [_, _] as arguments, []) if name in _FUNCTIONS:
                 return NUMBER, self._apply(_FUNCTIONS[name], arguments, NUMBER, depth)
             case ast.Call():
                 raise ExpressionError(
-                    f"{_shown(node)}: the functions are cdiv, min, max and matches, with two arguments"
+                    f"{_shown(node)}: the functions are cdiv, min, max and matches, with two arguments, and surely"
                 )
         raise ExpressionError(f"{_shown(node)} is not part of the language")
 

@@ -29,6 +29,10 @@ def negation(truth: Truths) -> Truths:
     return TRUE - truth
 
 
+def surely(truth: Truths) -> Truths:
+    return np.where(truth == TRUE, TRUE, FALSE)
+
+
 def conjunction(*parts: Truths) -> Truths:
     return reduce(np.minimum, parts, np.asarray(TRUE))
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from auditor.errors import InputError
 from auditor.libraries import parts
-from auditor.libraries.tuning import Audited, Choice, Entry, Reader
+from auditor.libraries.tuning import Audited, Entry, Reader
 from auditor.libraries.tuning_files import Faults, Found, find
 from auditor.model.group import Group
+from auditor.model.path import Path
 from auditor.policy.intervals import Truth, unanimous
 
 
@@ -25,8 +26,8 @@ class Lookup:
 @dataclass
 class Untuned:
     cause: str
-    n: int
-    k: int
+    n: int | None
+    k: int | None
     groups: list[Group]
 
     @property
@@ -69,11 +70,11 @@ class Tables:
         possible = _entries(reader, group) if reader else []
         if not possible:
             return Lookup()
-        shown, causes = group.path.known(), {_cause(entry) for entry in possible}
+        causes = {_cause(entry) for entry in possible}
         firsts = [entry.choices[0].settings if entry.choices else {} for entry in possible]
         return Lookup(
             in_table=unanimous({not entry.missing for entry in possible}),
-            matches_table=unanimous({_matches(shown, entry) for entry in possible}),
+            matches_table=unanimous({_matches(group.path, entry) for entry in possible}),
             past_last_bucket=unanimous({bool(entry.past_last_bucket) for entry in possible}),
             cause=causes.pop() if len(causes) == 1 else "",
             expected=firsts[0] if all(each == firsts[0] for each in firsts) else {},
@@ -85,7 +86,7 @@ class Tables:
         for group in groups:
             if cause := self.look_up(group).cause:
                 _, n, k = group.shape.hull
-                found.setdefault(cause, Untuned(cause, n.low, k.low, [])).groups.append(group)
+                found.setdefault(cause, Untuned(cause, n.value, k.value, [])).groups.append(group)
         return sorted(found.values(), key=lambda each: -each.time_ns)
 
 
@@ -98,20 +99,13 @@ def _entries(reader: Reader, group: Group) -> list[Entry]:
 
 
 def _cause(entry: Entry) -> str:
-    return f"missing: {entry.missing}" if entry.missing else entry.past_last_bucket
+    wanted = entry.missing or entry.unused
+    return f"missing: {wanted}" if wanted else entry.past_last_bucket
 
 
-def _matches(shown: dict[str, Any], entry: Entry) -> Truth:
+def _matches(path: Path, entry: Entry) -> Truth:
     """Whether the launch took one of the entry's choices. With no table there is nothing for it to differ from."""
     if not entry.choices:
         return True if entry.missing else None
-    truths = {_took(shown, choice) for choice in entry.choices}
+    truths = {choice.taken_by(path) for choice in entry.choices}
     return True if True in truths else None if None in truths else False
-
-
-def _took(shown: dict[str, Any], choice: Choice) -> Truth:
-    if any(value is not None and shown.get(name, value) != value for name, value in choice.settings.items()):
-        return False
-    if choice.fits is not None:
-        return choice.fits
-    return True if "tile_m" in shown and "tile_m" in choice.settings else None

@@ -217,7 +217,7 @@ class ExpertCsv(_Csv):
     def entries(self, group: Group, m: Bounds, n: int, k: int) -> list[Entry]:
         layer = expert_layer(group, n, k, self.expert_weights)
         if not layer or self._doubted:
-            return []
+            return self.unsized_entries(group)
         sizes = (layer.hidden, layer.width, layer.experts, layer.top_k)
         # An engine may run the shared expert as one more routed expert, which every token chooses.
         with_shared = (layer.hidden, layer.width, layer.experts + 1, layer.top_k + 1)
@@ -231,6 +231,25 @@ class ExpertCsv(_Csv):
                 key = ", ".join(f"{name}={size}" for name, size in zip(self.SIZES, (tries[0], *sizes), strict=True))
                 entries.append(Entry(missing=f"a row of tuned_fmoe.csv for {key}"))
         return entries
+
+    def unsized_entries(self, group: Group) -> list[Entry]:
+        """Whatever its sizes, a launch ran untuned if no row for its step's tokens names its kernel."""
+        if self._doubted or not (group.step and group.step.tokens):
+            return []
+        tries, n = _token_keys(group.step.tokens), group.shape.hull.n
+        choices = []
+        for _, sizes in self._rows:
+            hidden, width, *_ = sizes
+            stages = [
+                is_output for is_output, rows in ((False, 2 * width), (False, width), (True, hidden)) if n.admits(rows)
+            ]
+            choices += [
+                _expert_choice(group, row, each) for row in self._find(group, "", sizes, tries) for each in stages
+            ]
+        if any(choice.taken_by(group.path) is not False for choice in choices):
+            return []
+        wanted = f"a row of tuned_fmoe.csv for token={tries[0]} and this model's experts"
+        return [Entry(missing=wanted), *([Entry(choices, unused=wanted)] if choices else [])]
 
 
 def _token_keys(tokens: int) -> list[int]:
