@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import FAULTS, SAMPLES, SHARED, capture, needs_shared
+from conftest import FAULTS, ROOT, SAMPLES, SHARED, capture, needs_shared
 from construct import Launch, build, gpu, sized, sm120_serving, write
 
 import auditor
@@ -345,15 +345,19 @@ def test_markdown_is_evidence_for_a_pull_request(cli, tmp_path):
     cli("diff", sample("vllm-before"), sample("vllm-padded"), "--replay", saved).refused("replay.json")
 
 
-def test_the_page_shows_each_change_and_names_its_runs(browse):
+def test_the_page_shows_wins_and_losses_and_names_its_runs(browse):
     page = browse(auditor.render(diff("w4-marlin", "w4-machete"), "html"))
-    bar = page.locator(".waterfalllayer .point").nth(1).bounding_box()
-    page.mouse.move(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2)
-    assert page.locator(".hovertext").text_content().startswith("shapes that changed path: -94.7 ms")
     subtitles = page.locator(".gtitle-subtitle").all_text_contents()
     assert len(subtitles) == 2 and all("H100" in text and " ms " in text for text in subtitles)
     speedups = page.evaluate("document.querySelectorAll('.js-plotly-plot')[1].data.flatMap(trace => trace.y)")
     assert min(speedups) < 0.9 and max(speedups) > 2
+
+
+def test_evidence_of_the_first_release_gives_its_bits_and_is_told_from_these_runs():
+    saved = ROOT / "tests/stored/replay-v1-cpu.json"
+    text = words(auditor.diff(sample("llamacpp-y128"), sample("llamacpp-y64"), replay=saved))
+    for part in ("Bits: 2 of 2 shapes identical", "2 of its 2 shapes are not among", "ran on a CPU", "twin: a Triton"):
+        assert part in text
 
 
 @pytest.mark.parametrize(

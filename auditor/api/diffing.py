@@ -57,6 +57,7 @@ def _add_bits(result: Diff, name: str, evidence: Evidence) -> None:
         )
         for row in evidence.rows
     ]
+    rows = list(dict.fromkeys(rows))  # a replay on a CPU shrinks several shapes to one
     result.bits += rows
     if not rows:
         result.notes.append(f"{name} compares no two paths, so it has no bits to show.")

@@ -71,9 +71,13 @@ def _points(run: RankRun, routes: list[int]) -> list[Point]:
 def _scale(before: RankRun, after: RankRun, ours: list[Point], theirs: list[Point]) -> tuple[str, float]:
     """The best measure of work that both runs have, and the factor that gives the run after as much of it."""
     unit, old, new = "token", _tokens(before), _tokens(after)
-    for other_unit, amount in (("FLOP", _flops), ("token of GEMM input", _inputs), ("GEMM launch", lambda point: 1.0)):
-        if not old or not new:
-            unit, old, new = other_unit, _total(ours, amount), _total(theirs, amount)
+    if not old or not new:
+        unit, old, new = "token of GEMM input", _total(ours, _inputs), _total(theirs, _inputs)
+        # Where N is known for only some launches, their FLOPs would be a different part of each run.
+        if all(_flops(point) or not _inputs(point) for point in (*ours, *theirs)):
+            unit, old, new = "FLOP", _total(ours, _flops), _total(theirs, _flops)
+    if not old or not new:
+        unit, old, new = "GEMM launch", len(timeline_of(before).gemm_ns), len(timeline_of(after).gemm_ns)
     return unit, 1.0 if not old or not new or abs(old / new - 1) < SAME_LENGTH else old / new
 
 

@@ -50,7 +50,7 @@ def compare_phases(before: RankRun, after: RankRun, pairing: Pairing) -> list[Ph
     found = []
     for phase in (Phase.PREFILL, Phase.DECODE, Phase.UNKNOWN):
         ours, theirs = _rows(before, phase), _rows(after, phase)
-        if len(ours) or len(theirs):
+        if max(len(ours), len(theirs)) > (1 if phase == Phase.UNKNOWN else 0):  # one such step may be the whole trace
             speedup = _speedup(before, ours, pairing)
             found.append(PhaseDiff(phase, _times(before, ours), _times(after, theirs), speedup))
     return found

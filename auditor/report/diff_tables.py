@@ -43,14 +43,20 @@ def causes(diff: Diff) -> Table:
     def cause_rows(kinds: Sequence[str]) -> Iterator[Row]:
         for kind in sorted(kinds, key=lambda kind: (not split.causes[kind].beyond_noise, -abs(diff.causes_ns[kind]))):
             change = split.causes[kind]
-            if max(change.before_ns, change.after_ns) >= _SHOWN_NS:
+            if max(change.before_ns, abs(change.after_ns)) >= _SHOWN_NS:
                 yield row(CAUSES[kind], change, "" if change.beyond_noise else "within noise")
 
     split = diff.split
     rows = [*cause_rows(WORK), row("the GPU's work in all", split.total(WORK)), *cause_rows(["waiting"])]
     parts = idle_parts(diff)
     rows += [row(f"idle {name}", part) for name, part in parts.items()] if parts else cause_rows(["idle"])
-    return Table(["cause", "before", "after", "change", ""], rows, "lrrrl", total=row("end to end", split.total()))
+    return Table(
+        ["cause", "before", "after", "change", ""],
+        rows,
+        "lrrrl",
+        total=row("end to end", split.total()),
+        sortable=False,
+    )
 
 
 def steps(phases: Sequence[PhaseDiff]) -> Table:

@@ -4,7 +4,7 @@ Kernels that overlap share the time equally, so it counts once. A collective get
 ran, since one that waits beside a GEMM makes that GEMM no faster.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
 import numpy as np
@@ -77,6 +77,7 @@ class _Ordered:
 
 
 def attribute(rows: KernelRows) -> Timeline:
+    rows = _with_drafts_in_steps(rows)
     ordered = _in_time_order(rows)
     step_kind = np.append(rows.step_kind, -1).astype(np.int32)
     first = _warm_up(rows, ordered)
@@ -110,6 +111,14 @@ def attribute(rows: KernelRows) -> Timeline:
         warm_up_ns=warm_up_ns,
         untimed=bool((rows.duration_ns <= 0).any()),
     )
+
+
+def _with_drafts_in_steps(rows: KernelRows) -> KernelRows:
+    """A draft model's passes become part of the step that they follow."""
+    is_draft = np.array([kind.draft for kind in rows.kinds], bool)[rows.step_kind]
+    if not is_draft.any():
+        return rows
+    return replace(rows, step=take(np.cumsum(~is_draft) - 1, rows.step), step_kind=rows.step_kind[~is_draft])
 
 
 def _in_time_order(rows: KernelRows) -> _Ordered:
