@@ -7,12 +7,14 @@ import resource
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
 from conftest import FAULTS, SAMPLES
 from test_readers import ROCPROF
 
+from auditor.cli import console
 from auditor.readers.nsys import KERNELS
 
 GOOD = (SAMPLES / "constructed/sm120/fixed.sqlite").read_bytes()
@@ -251,3 +253,17 @@ def test_a_loop_of_links(cli, trace):
     (loop := trace.with_name("loop")).symlink_to("loop")
     for arguments in ([loop], [trace, "-o", loop], [trace, "--rules", loop], ["scrub", loop, trace.with_name("copy")]):
         cli(*arguments).refused("loop")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_the_step_as_text(capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr(console, "QUIET_S", 0.05)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    shown, deadline = "", time.monotonic() + 60
+    with console.progress() as step:
+        step("Reading [red]\a.db (2 of 3)")
+        while "2 of 3" not in shown and time.monotonic() < deadline:
+            time.sleep(0.05)
+            shown += capsys.readouterr().err
+    assert r"Reading [red]\x07.db (2 of 3)" in shown and ("\x1b[" in shown) == is_terminal

@@ -173,6 +173,11 @@ def renamed(folder, rng):
     return True
 
 
+def with_the_same_stem_and_times(folder, rng):
+    (path := folder / rng.choice(["rank0.db", "rank0.sqlite3"])).write_bytes(PASSING.read_bytes())
+    change(path, "update StringIds set value = replace(value, '(bool)0>::GemmKernel', '(bool)1>::GemmKernel')")
+
+
 def behind_a_link(folder, rng):
     (elsewhere := folder.with_name("elsewhere")).mkdir()
     (elsewhere / "t.sqlite").write_bytes(FAILING.read_bytes())
@@ -259,7 +264,7 @@ def as_a_graph_level_csv(folder, rng):
 
 DAMAGES = [compressed, renamed, behind_a_link, behind_a_broken_link, cut_short, profile_cut_short, in_an_archive]
 DAMAGES += [unconverted, newer_than_its_export, with_pending_changes, with_the_misroutes_lost, with_names_cut_short]
-DAMAGES += [with_empty_graph_launches, as_a_graph_level_csv]
+DAMAGES += [with_the_same_stem_and_times, with_empty_graph_launches, as_a_graph_level_csv]
 SEEDS = range(int(os.environ.get("DAMAGE_SEEDS", "6")))
 
 
@@ -303,8 +308,9 @@ def test_other_files_and_a_traces_by_products_do_no_harm(cli, folder):
         (folder / name).write_bytes(b"\0\5")
     (folder / "rank0.nsys-rep").write_bytes(REPORT_MAGIC)
     (folder / "config.json").write_text('{"hidden_size": 8}')
+    (folder / ".venv").mkdir()
     done = cli(folder)
-    assert done.status == 0 and "passed over: model.pt, server.log." in done.words
+    assert done.status == 0 and "passed over: .venv, model.pt, server.log." in done.words
 
 
 def test_a_newer_report_is_read_in_place_of_its_export(cli, folder, tmp_path, monkeypatch):

@@ -63,6 +63,12 @@ def test_timestamps_that_a_spreadsheet_rounded_are_refused(cli, tmp_path, rounde
     cli(path).refused("x.csv", "rounded by a spreadsheet")
 
 
+@pytest.mark.parametrize("name", ["a\udcff.csv", "plain.csv.gz"])
+def test_a_csvs_name_does_not_matter(tmp_path, name):
+    (tmp_path / name).write_text(ROCPROF)
+    assert len(read_trace(tmp_path / name).kernels) == 5
+
+
 def test_nsys_csv(tmp_path):
     (path := tmp_path / "x.csv").write_text(
         "Processing [x.sqlite] with [cuda_gpu_trace.py]...\n"

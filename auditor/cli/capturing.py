@@ -49,7 +49,7 @@ def record(
     status = recording.run()
     say(f"the trace is {recording.folder}; it holds the environment, so share only a copy from `audit scrub`")
     o.check_destination(context, output, recording.folder)
-    remarks = [] if model else _add_served_models(command, reading)
+    remarks = _add_served_models(command, reading)
     with progress() as step:
         result = auditor.audit(recording.folder, progress=step, **reading)
     result.remarks += remarks
@@ -63,16 +63,22 @@ def record(
 
 
 def _add_served_models(command: list[str], reading: "o.Given") -> list[str]:
-    """Read the models that the command names, now that it has downloaded them. Return a remark for each unreadable."""
+    """Fill in what the user left out from the server's own options, now that it has downloaded its models.
+
+    Return a remark for each model that cannot be read.
+    """
+    from auditor.api.reading import as_texts
     from auditor.capture.servers import served_by
 
-    served = served_by(command)
+    served, given = served_by(command), as_texts(reading.get("model"))
     tp, ep = reading.get("tp") or served.tp, reading.get("ep") or served.ep
     models, remarks = [], []
-    for source in served.models:
+    for source in given or served.models:
         try:
             auditor.check_options(model=source, tp=tp, ep=ep)
         except InputError as error:
+            if given:  # they were read before the capture, and only the server's sizes do not fit them
+                return []
             say(str(error))
             remarks.append(f"The command's model, {Path(source).name}, could not be read; --model gives N and K.")
         else:

@@ -1,5 +1,6 @@
 """Tells when several files are one run in several forms, such as a trace, its CSV and its scrubbed copy."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,13 +21,21 @@ class Form(NamedTuple):
 
 class Identity(NamedTuple):
     timing: tuple[int, int, int]  # the kernels' count, and sums of their starts and durations: no two runs share them
+    names_crc: int
     form: Form
 
     @classmethod
     def of(cls, trace: Trace) -> "Identity":
         timing = len(trace.kernels), int(trace.column("start_ns").sum()), int(trace.column("duration_ns").sum())
         lacks_axes = not any(each.has_axes for each in trace.signatures)
-        return cls(timing, Form(trace.generation, trace.format.endswith(("CSV", "JSON")), lacks_axes, trace.format))
+        names = dict.fromkeys(each.name for each in trace.signatures)
+        form = Form(trace.generation, trace.format.endswith(("CSV", "JSON")), lacks_axes, trace.format)
+        return cls(timing, zlib.crc32("".join(names).encode(errors="replace")), form)
+
+    def has_the_kernels_of(self, other: "Identity") -> bool:
+        """A profiler's formats spell one kernel in different ways, so only the times can tie them together."""
+        are_originals = not self.form.generation and not other.form.generation
+        return self.names_crc == other.names_crc or (are_originals and self.form.format != other.form.format)
 
 
 def find_copies(identities: Mapping[Path, Identity]) -> dict[Path, Path]:
@@ -43,6 +52,8 @@ def find_copies(identities: Mapping[Path, Identity]) -> dict[Path, Path]:
         best = min(paths, key=lambda path: identities[path].form)
         first_named: dict[tuple[Path, str], Path] = {}
         for path in paths:
+            if not identities[path].has_the_kernels_of(identities[best]):
+                continue
             kept = first_named.setdefault(run_of(path), path) if identities[path] == identities[best] else best
             if kept != path:
                 copies[path] = kept

@@ -110,7 +110,7 @@ def _kind_of_csv(header: tables.Header, text: str, path: Path) -> Kind:
         )
     if header.pick("kernel name", "kernel_name") and header.pick("start timestamp", "start_timestamp"):
         raise Unrecognised("kernel launches under a header that rocprof never writes; use the profiler's own file")
-    refusal = ByProduct if "LaunchKernel" in text else NotATrace
+    refusal = ByProduct if "LaunchKernel" in text and re.search("hip_(api|runtime)_trace", path.name) else NotATrace
     raise refusal("a CSV with no kernel launches; audit the _kernel_trace.csv beside it")
 
 

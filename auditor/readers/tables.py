@@ -1,6 +1,7 @@
 """CSV files as profilers write them and spreadsheets save them: columns found by name, read in batches."""
 
 import csv
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ def batches(
     types |= dict.fromkeys(texts.values(), pa.dictionary(pa.int32(), pa.string()))
     try:
         for batch in arrow_csv.open_csv(
-            path,
+            pa.OSFile(os.fsencode(path)),  # from a name, Arrow would need UTF-8 and guess at a compression
             arrow_csv.ReadOptions(skip_rows=header.line + 1, column_names=header.names, block_size=BATCH_BYTES),
             arrow_csv.ParseOptions(
                 delimiter=header.delimiter,
