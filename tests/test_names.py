@@ -23,15 +23,20 @@ ROLES = {
     Role.ATTENTION: [
         "void cutlass::device_kernel<flash::FlashAttnFwdSm90<cutlass::gemm::KernelTmaWarpSpecialized>>(Params)",
         "void ck_tile::kentry<2, ck_tile::FmhaFwdKernel<ck_tile::BlockGemmProblem<float>>>(Kargs)",
+        "_fwd_grouped_kernel_stage1",
         "fmha_cutlassF_bf16_aligned_64x128_rf_sm80",
         "void flashinfer::BatchPrefillWithPagedKVCacheKernel<half>(int)",
         "void deep_gemm::sm90_fp8_mqa_logits<64u>(int)",
     ],
-    Role.ROUTER: ["_topk_forward", "void ck_tile::kentry<2, ck_tile::MoeSortingKernel<int>>(Kargs)"],
+    Role.ROUTER: [
+        "_topk_forward",
+        "_fwd_kernel_ep_scatter_1",
+        "void ck_tile::kentry<2, ck_tile::MoeSortingKernel<int>>(Kargs)",
+    ],
     Role.COMMUNICATION: ["void rcclGenericKernel<2, false>(int)", "void dpsk::ep::internode::combine<8>(int4*)"],
     Role.RECURRENT: ["chunk_fwd_kernel_o", "_bmm_chunk_fwd_kernel"],
     Role.NORM: ["_gemma_fused_add_rmsnorm_kernel"],
-    Role.QUANTISE: ["_per_token_quant_and_transform_kernel"],
+    Role.QUANTISE: ["_per_token_quant_and_transform_kernel", "void quantize_with_block_size<half>(int)"],
     Role.FINISH: ["f16_gemm_splitk_reduce_kernel"],
     Role.OTHER: [
         "sm80_xmma_fprop_implicit_gemm_indexed_tf32f32_tf32f32_f32_nhwckrsc_nchw_tilesize128x128x16",
@@ -42,7 +47,12 @@ ROLES = {
         "void get_group_gemm_starts<float>(int*)",
     ],
     Role.GEMM: ["my_w4a16_gemv_kernel", "void Code1x16MatVec<true>(int)"],
-    Role.UNKNOWN: ["micro_tk(micro_globals)", "fused_gate_up_silu_kernel", "_lora_expand_add_kernel"],
+    Role.UNKNOWN: [
+        "micro_tk(micro_globals)",
+        "fused_gate_up_silu_kernel",
+        "_lora_expand_add_kernel",
+        "my_mlp_fwd_kernel",
+    ],
 }
 
 

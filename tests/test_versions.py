@@ -16,7 +16,7 @@ SHAPES = {
     "deepgemm-vllm-0.23": ("nk", [(1000, 7168, 4096)]),
     "sglang-1.0-marks": ("mnk", [(1000, 7168, 4096)]),
     "fp4-scaled-mm": ("mnk", [(1024, 8192, 4096)]),
-    "group-32-triton": ("", [(m, 1792, 5120) for m in (2048, 1000, 200, 33, 8)]),
+    "group-32-triton": ("m", [(m, 1792, 5120) for m in (2048, 1000, 200, 33, 8)]),
     "flashinfer-swap-ab": ("nk", [(8, 7168, 4096)]),
 }
 
@@ -46,6 +46,8 @@ def test_shapes(name):
 def test_vllm_0_8_names_its_cluster_and_not_its_tile():
     result = auditor.audit(trace("vllm-0.8.5"))
     assert set(result.groups["path"]) == {"default"} and result.suspects.empty
+    gate_up = result.groups.query("site == 'mlp-in'")
+    assert len(gate_up) and not (gate_up["n_min"] > 34816).any() and not (gate_up["n_max"] < 34816).any()
 
 
 @pytest.mark.parametrize(

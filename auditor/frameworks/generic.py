@@ -25,7 +25,8 @@ _ATTENTION = _terms(
     " fattn sage mergestates mergestate reducesegments pagedkv pa flashmla"
 )
 _ROTARY = _terms("rope mrope rotary sbhd")
-_AROUND_ATTENTION = _terms("kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer fwdkernel fwdgrouped")
+_AROUND_ATTENTION = _terms("kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer")
+_TRITON_ATTENTION = re.compile(r"_fwd_(grouped_)?kernel(_stage\d\w*|_unified)?")  # as SGLang and vLLM name it
 _MOVES_ROWS = _terms("allgather reducescatter alltoall deepep internode intranode sendrecv mori pplx")
 _COMMUNICATION = _MOVES_ROWS | _terms(
     "nccl rccl msccl mscclpp nvshmem allreduce crossdevice multimem lamport quickreduce"
@@ -36,7 +37,7 @@ _RECURRENT = _terms(
 _ROUTER = _terms(
     "moealign moesort moesorting topkgating topksoftmax topksigmoid groupedtopk topkforward moetopk topkmoe gatetopk"
     " moefused sumgate routing router route bitmatrix epscatter experttokens expertnum expertoffsets expertmaps"
-    " moepermute moesoftmax expandinput shufflerows blocksize expertprefix"
+    " moepermute moesoftmax expandinput shufflerows alignblock expertprefix"
 )
 _SAMPLE = _terms("sampler sampling gumbel logprobs penalties rejection topp")
 _GEMM = _terms("matmul matvec mulmat mm bmm addmm linear gemms")
@@ -46,7 +47,7 @@ _SETUP = _terms("starts strides repack prepack problemsizes tensormaps")
 _NORM = _terms("qknorm rmsnorm layernorm norm rms rmsnormfwd")
 _RESIDUAL = _terms("add residual")
 _GATED_ACTIVATION = _terms("andmul silumul gelumul swiglu geglu doactivation gatedactivation activationkernel")
-_QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp")
+_QUANTISE = _terms("quant quantize quantise quantization castto cvtfp tofp scalex")
 # Kernels that run on matrix units or do an expert layer's work may be GEMMs whatever else their names say.
 _MAYBE_GEMM = _terms("mma mfma wmma wgmma xdl mlp ffn fc lora proj gateup fusedmoe fmoe")
 _NO_GEMM = _terms(
@@ -158,7 +159,7 @@ def _role(head: str) -> Role:
     terms = _terms_of(head)
     if not terms.isdisjoint(_CONVOLUTION):
         return Role.OTHER
-    if not terms.isdisjoint(_ATTENTION):
+    if not terms.isdisjoint(_ATTENTION) or _TRITON_ATTENTION.fullmatch(head):
         return Role.ATTENTION
     if not terms.isdisjoint(_RECURRENT) or head.startswith(("chunk_", "_chunk_")):
         return Role.RECURRENT

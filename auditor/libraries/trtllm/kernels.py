@@ -28,7 +28,7 @@ _OPERANDS = {
 }
 _TYPE = "|".join(_OPERANDS)
 # The output's type, those of the kernel's operands A and B, and later the tile in the kernel's frame.
-_GENERATED = re.compile(rf"([bB]mm|[gG]emm)_({_TYPE})_({_TYPE})({_TYPE})?(?:\w*?_t{TILE})?")
+_GENERATED = re.compile(rf"([bB]mm|[gG]emm)_({_TYPE})_({_TYPE})({_TYPE})?(?:\w*?_t{TILE}[_u])?")
 _SMALL = re.compile(r"\w*router_gemm_(?:kernel\w*|m\d+_k\d+\w*)|fused_a_gemm_kernel|tinygemm_kernel")
 
 
