@@ -1,17 +1,15 @@
-"""What the GPU benchmarks share: their shapes, and both of vLLM's SM90 paths as real kernels or as twins."""
+"""What the timer's and the twins' benchmarks share: shapes, and vLLM's two SM90 paths as real kernels or as twins."""
 
 import random
 import sys
 from pathlib import Path
 
-from auditor import replay
-from auditor.replay import timer
-from auditor.replay.problem import Problem
-from auditor.replay.sides import Bench, Side
+from auditor.replay import plan, replaying
 
 WEIGHTS = [(7168, 5120), (5120, 5120), (34816, 5120), (5120, 17408)]
 SIZES = [1, 7, 15, 31, 47, 63, 79, 95, 127, 191, 255, 511, 1023, 2049, 4097, 8193]
 TUNED = [(m, n, k) for n, k in WEIGHTS for m in SIZES]
+LIBRARY = Path(sys.argv[1]) if sys.argv[1:] else None  # by default, the installed vLLM's
 
 
 def unseen(count, seed):
@@ -22,17 +20,6 @@ def unseen(count, seed):
     return [(int(8192 ** rng.uniform(0.1, 1)) | 1, *rng.choice(weights)) for _ in range(count)]
 
 
-def bench():
-    if len(sys.argv) < 2:
-        sys.exit(f"usage: {sys.argv[0]} _C_stable_libtorch.abi3.so")
-    return Bench.here("cuda", Path(sys.argv[1]))
-
-
-def sides(shape, is_native):
-    """swap-ab and default, on the same operands."""
-    problem = Problem(*shape, "fp8", "block")
-    return [Side(each, bench(), problem, is_native) for each in replay.choose_paths(["swap-ab", "default"])]
-
-
-def ratio(a, b):
-    return timer.measure(timer.interleaved(a.placements(b)))
+def replayed(track, shapes, paths=("swap-ab", "default"), engine="native"):
+    planned = plan.from_shapes(shapes, *replaying.choose_paths(paths))
+    return replaying.run(planned, track, engine, LIBRARY).rows

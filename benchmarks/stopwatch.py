@@ -1,58 +1,40 @@
-"""The timer's false alarms, its power, and its cost beside do_bench: `python benchmarks/stopwatch.py VLLM_LIBRARY`."""
+"""The timer's false alarms and its power, on vLLM's kernels: `python benchmarks/stopwatch.py [LIBRARY]`."""
 
 import time
-from functools import partial
-from itertools import repeat
 
 import numpy as np
-import torch
-from gpu import TUNED, bench, ratio, sides
-from triton.testing import do_bench
+from gpu import LIBRARY, TUNED, replayed
 
-from auditor.replay import timer
+from auditor.kernels.problem import Problem
+from auditor.libraries.engines import Candidate, Setup
+from auditor.replay.statistics import MIN_PAIRS, measure
+from auditor.replay.track import Track
 
-TRIALS_EACH, ROUNDS, PLANTED_TRIALS = 4, 3, 20
-
-
-def by_do_bench(a, b):
-    return do_bench(a.bound.launch, return_mode="median") / do_bench(b.bound.launch, return_mode="median")
+PLANTED_TRIALS = 20
 
 
-def sweep():
-    methods = {"auditor": lambda a, b: ratio(a, b).speedup, "do_bench": by_do_bench}
-    wall_s, spreads, verdicts = dict.fromkeys(methods, 0.0), {name: [] for name in methods}, []
-    for index, shape in enumerate(TUNED):
-        pair, found = sides(shape, True), {name: [] for name in methods}
-        for _ in range(ROUNDS):
-            for name, method in methods.items():
-                began = time.perf_counter()
-                found[name].append(method(*pair))
-                wall_s[name] += (time.perf_counter() - began) / ROUNDS
-        for name, ratios in found.items():
-            spreads[name].append(max(ratios) / min(ratios) - 1)
-        if index % 2:  # one path against itself, as two sides
-            again = sides(shape, True)
-            verdicts += [ratio(pair[trial % 2], again[trial % 2]).verdict for trial in range(TRIALS_EACH)]
-    for name in methods:
-        middle, high = np.percentile(spreads[name], [50, 90])
-        print(f"{name}: {wall_s[name]:.1f} s a sweep; spread of runs: median {middle:.2%}, 90th percentile {high:.2%}")
-    print(f"wall time ratio: {wall_s['auditor'] / wall_s['do_bench']:.2f}")
-    print(f"a path against itself: {len(verdicts) - verdicts.count('undecided')} verdicts in {len(verdicts)} trials")
+def against_itself(track):
+    began = time.perf_counter()
+    rows = replayed(track, TUNED, ("default", "default"))
+    verdicts = sum(row.verdict != "undecided" for row in rows)
+    print(f"a path against itself: {verdicts} verdicts on {len(rows)} shapes, in {time.perf_counter() - began:.0f} s")
 
 
-def planted():
-    """A GEMM on 103 blocks of K and on 100, and a kernel that spins for 3% more cycles."""
-    plants = {
-        "3% more K": [sides((2048, 7168, 128 * blocks), True)[1].bound.launch for blocks in (103, 100)],
-        "3% more cycles": [partial(torch.cuda._sleep, 2000 * share) for share in (103, 100)],
-    }
-    for name, pair in plants.items():
-        results = [timer.measure(timer.interleaved(repeat(pair))) for _ in range(PLANTED_TRIALS)]
-        found, speedup = sum(r.verdict == "faster" for r in results), np.median([r.speedup for r in results])
-        print(f"{name}: found in {found} of {len(results)} trials, as {speedup:.3f}x")
+def planted(track):
+    """One path on 103 blocks of K and on 100."""
+    kernel = [Candidate("cutlass", stock=True, setup=Setup(LIBRARY))]
+    problems = [Problem(2048, 7168, 128 * blocks, "fp8", "block") for blocks in (103, 100)]
+
+    def sample():
+        return np.array([track.times(problem, kernel, 2 * MIN_PAIRS)[0].total_ns for problem in problems]).T
+
+    results = [measure(sample) for _ in range(PLANTED_TRIALS)]
+    found, speedup = sum(each.verdict == "faster" for each in results), np.median([each.speedup for each in results])
+    print(f"3% more K: found in {found} of {len(results)} trials, as {speedup:.3f}x")
 
 
 if __name__ == "__main__":
-    print(bench().gpu)
-    sweep()
-    planted()
+    with Track("cuda") as track:
+        print(track.machine.gpu)
+        against_itself(track)
+        planted(track)

@@ -5,15 +5,20 @@ constructed time. The stand-in for the profiler reads that log.
 """
 
 import contextlib
+import ctypes
 import json
 import math
 import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
+import gguf
+import numpy as np
 import torch
 
 from auditor.libraries import vllm_ops
+from auditor.libraries.cublas import engine as cublas
+from auditor.libraries.ggml import engine as ggml
 from auditor.model.gpu import Gpu
 from auditor.model.signature import Signature
 from auditor.replay import stand, timer, worker
@@ -251,3 +256,103 @@ class _Ops(SimpleNamespace):
 
     def __getattr__(self, name):
         return getattr(self._real, name)
+
+
+NVJET = "nvjet_sm90_tst_384x32_64x4_2x1_v_bz_TNT"
+
+
+def _at(address, dtype, *size):
+    raw = (ctypes.c_char * (math.prod(size) * dtype.itemsize)).from_address(address)
+    return torch.frombuffer(raw, dtype=dtype).view(size)
+
+
+class _CublasLt:
+    """For BF16. A layout is its own handle, and a matrix is column-major. The second of three proposals is best."""
+
+    MatmulDescAttribute = SimpleNamespace(TRANSA="a", TRANSB="b")
+    MatmulPreferenceAttribute = SimpleNamespace(MAX_WORKSPACE_BYTES=0)
+    create = matmul_preference_create = matmul_preference_set_attribute = matmul_preference_destroy = lambda *given: 1
+
+    class MatmulHeuristicResult:
+        ptr = 0
+
+        def __init__(self, size):
+            pass
+
+        def __getitem__(self, index):
+            return SimpleNamespace(ptr=index)
+
+    def matrix_layout_create(self, kind, rows, columns, leading):
+        assert (kind, leading) == (14, rows)
+        return columns, rows
+
+    def matmul_desc_create(self, compute, scale):
+        return {}
+
+    def matmul_desc_set_attribute(self, operation, name, address, size):
+        operation[name] = bool(_at(address, torch.int32, 1))
+
+    def matmul_algo_get_heuristic(self, *given):
+        _at(given[-1], torch.int32, 1)[0] = 3
+
+    def matmul(self, handle, operation, alpha, a, a_size, b, b_size, beta, c, c_size, d, d_size, algorithm, *rest):
+        a, b, d = (_at(address, torch.bfloat16, *size).T for address, size in ((a, a_size), (b, b_size), (d, d_size)))
+        d.copy_((a.T if operation["a"] else a).float() @ (b.T if operation["b"] else b).float())
+        ran(NVJET, (10_000, 9000, 12_000)[algorithm])
+
+
+def use_blas(monkeypatch):
+    """torch.mm takes 10 us, and 4 times that where K is ragged."""
+    multiply = torch.mm
+
+    def mm(x, w, out):
+        multiply(x, w, out=out)
+        ran(NVJET, 40_000 if len(w) % 8 else 10_000)
+
+    monkeypatch.setattr(torch, "mm", mm)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(cublas.metadata, "version", lambda name: "stand-in")
+    install(monkeypatch, {"nvmath.bindings": {"cublasLt": _CublasLt()}})
+    cublas._handle.cache_clear()
+    cublas._plan.cache_clear()
+
+
+MMQ = "void mul_mat_q<(ggml_type)12, (int)128, (bool)0>(const char *, const int *)"
+
+
+def _ggml_library(file):
+    """A tensor is its own handle. A GEMM takes 40 us in the build called old, and 30 us in the other."""
+
+    def new_tensor(context, kind, columns, rows):
+        return SimpleNamespace(kind=gguf.GGMLQuantizationType(kind), rows=rows, columns=columns)
+
+    def values(tensor):
+        return gguf.dequantize(np.frombuffer(tensor.raw, np.uint8).reshape(tensor.rows, -1), tensor.kind)
+
+    def compute(backend, graph):
+        (out,) = graph
+        out.raw = (values(out.x) @ values(out.w).T).tobytes()
+        ran(MMQ, 40_000 if BUILD[0].name == "old" else 30_000)
+
+    functions = {name: lambda *given: 1 for name in ggml._SIGNATURES} | {
+        "ggml_new_tensor_2d": new_tensor,
+        "ggml_mul_mat": lambda context, w, x: SimpleNamespace(w=w, x=x),
+        "ggml_new_graph": lambda context: [],
+        "ggml_build_forward_expand": lambda graph, out: graph.append(out),
+        "ggml_backend_tensor_set": lambda tensor, at, offset, size: setattr(tensor, "raw", ctypes.string_at(at, size)),
+        "ggml_backend_tensor_get": lambda tensor, at, offset, size: ctypes.memmove(at, tensor.raw, size),
+        "ggml_backend_graph_compute": compute,
+    }
+    return SimpleNamespace(**functions)
+
+
+def use_ggml(monkeypatch, folder):
+    builds = [folder / "old", folder / "new"]
+    for build in builds:
+        (build / "bin").mkdir(parents=True)
+        (build / "bin/libggml-cuda.so").touch()
+    monkeypatch.setattr(ggml, "ctypes", SimpleNamespace(CDLL=_ggml_library))
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setenv("GGML_CUDA_DISABLE_GRAPHS", "1")
+    return builds

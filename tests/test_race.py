@@ -1,7 +1,6 @@
 """The race, from plan to fixes. Without a GPU, stand-ins give constructed times on constructed groups."""
 
 import json
-import shutil
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,6 +14,7 @@ from stand_ins import BEST_MOE, DEFAULT_MOE, H100, MI355, NAMES, ran, triton_moe
 import auditor
 from auditor import frameworks
 from auditor.api import replaying
+from auditor.libraries import number_type
 from auditor.libraries.aiter.tables_json import BLOCKSCALE, TritonTables
 from auditor.model.bounds import Shape
 from auditor.model.gemm import Gemm, Operand
@@ -53,7 +53,7 @@ def expert_run(kernel, time_ns, gemm=BLOCK_FP8, sizes=(32, 128, 2048)):
 @pytest.fixture
 def race(monkeypatch):
     def run(groups, **options):
-        monkeypatch.setattr(replaying, "_read", lambda *given: replaying._Source(groups, "audit race t", [], []))
+        monkeypatch.setattr(replaying, "_read", lambda *given: replaying._Source(groups, "audit race t", []))
         return auditor.race("t", **options)
 
     stand_ins.use_gpu(monkeypatch)
@@ -154,6 +154,29 @@ def test_the_search_climbs_to_a_table_under_the_routing_of_the_trace(race, tmp_p
     assert table["4096"]["BLOCK_SIZE_N"] == DEFAULT_MOE["BLOCK_SIZE_N"]  # not raced, so as it was
     assert len(list(tmp_path.glob("sglang/configs/triton_*/E=16,N=128,*.json"))) == 1
     assert Tables([tmp_path / "vllm"]).problems == []
+    assert [rule.id for rule in load_policy(tmp_path / "policy.yaml").rules] == ["triton-moe-uses-the-raced-table"]
+
+
+@pytest.mark.usefixtures("vllm")
+def test_under_expert_parallelism_only_this_ranks_experts_run(race):
+    groups = expert_run("fused_moe_kernel", lambda m: 9000, Gemm(w=Operand(BF16), ep=4), [32])
+    (row,) = race(groups, active_experts=1).rows
+    assert row.ran_main_ns == pytest.approx(2 * triton_moe_ns(32, 1, DEFAULT_MOE | {"num_stages": 3}))
+
+
+def test_the_proposals_of_cublaslt_race_against_pytorch(race, monkeypatch):
+    stand_ins.use_blas(monkeypatch)
+    (row,) = race([group(stand_ins.NVJET, Gemm(w=Operand(BF16), layout="nt"), 24, 10_000, n=40, k=56)]).rows
+    assert (row.ran, row.winner, row.recoverable_ns) == ("torch", "cublaslt proposal 2", LAUNCHES * 1000)
+    assert len(row.entries) == 4 and row.winner_error < 0.01
+
+
+def test_two_builds_of_llamacpp_race_side_by_side(race, monkeypatch, tmp_path):
+    old, new = stand_ins.use_ggml(monkeypatch, tmp_path)
+    groups = [group(stand_ins.MMQ, Gemm(w=Operand(number_type("q4_K"))), 128, 40_000)]
+    (remedy,) = race(groups, builds=[old, new]).remedies
+    assert (remedy.how, remedy.saving_ns) == (f"Use {new}", LAUNCHES * 10_000)
+    assert "with --build" in race(groups).unavailable["ggml"]
 
 
 def test_an_engine_that_is_not_installed_is_one_line(race, monkeypatch):
@@ -161,7 +184,7 @@ def test_an_engine_that_is_not_installed_is_one_line(race, monkeypatch):
     stand_ins.vllm_ops._load.cache_clear()
     result = race(marlin_run())
     assert (result.recoverable_ns, result.covered_share, result.exit_status) == (None, 0, 3)
-    assert words(result).count("machete did not enter: vllm") == 1
+    assert words(result).count("machete, marlin did not enter: vllm") == 1
 
 
 @pytest.mark.usefixtures("vllm")
@@ -267,7 +290,7 @@ def test_a_crash_a_hang_and_a_wrong_answer_cost_their_own_entries(monkeypatch, t
     groups = [group("other", Gemm(w=Operand(BF16)), 8, 3000, gpu=Gpu("CPU, under Triton's interpreter"))]
     real_track = replaying.Track
     monkeypatch.setattr(replaying, "Track", lambda device, timeout_s: real_track("cpu", timeout_s))
-    monkeypatch.setattr(replaying, "_read", lambda *given: replaying._Source(groups, "", [], []))
+    monkeypatch.setattr(replaying, "_read", lambda *given: replaying._Source(groups, "", []))
     functions = [f"unruly:{name}" for name in ("crash", "wrong", "hang", "good")]
     (row,) = auditor.race("t", engines=["marlin"], functions=functions, timeout_s=2).rows
     errors = {entry.name.partition(":")[2]: entry.error for entry in row.entries}
@@ -277,7 +300,6 @@ def test_a_crash_a_hang_and_a_wrong_answer_cost_their_own_entries(monkeypatch, t
 
 
 @needs_gpu
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
 def test_on_a_gpu_machete_beats_marlin_in_prefill():
     pytest.importorskip("vllm")
     result = auditor.race(capture("w4-marlin"), model=SAMPLES / "vllm/w4-marlin.config.json", problems=10)

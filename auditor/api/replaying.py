@@ -32,13 +32,13 @@ def _quiet(message: str) -> None:
     pass
 
 
-def plan_findings(saved: SavedAudit, only: str | None = None) -> plan.Plan:
+def plan_findings(saved: SavedAudit, only: str | None = None, dtype: str | None = None) -> plan.Plan:
     """An audit's findings, or the one finding or suspect named by `only`."""
     everything = [*saved.findings, *saved.suspects]
     chosen = [each for each in everything if each.rule == only] if only else saved.findings
     if only and not chosen:
         raise InputError(f"--only: nothing is called {only!r}; {suggest(only, {each.rule for each in everything})}")
-    return plan.from_findings(chosen, saved.likely_n, saved.unions)
+    return plan.from_findings(chosen, saved.likely_n, saved.unions, parse_operands(dtype) if dtype else None)
 
 
 def replay_findings(
@@ -118,7 +118,8 @@ def race(
     }
     words = [str(word) for option, values in options.items() for value in values for word in (option, value)]
     result.command = f"{read.command} {printable(shlex.join(words))}".strip()
-    result.failures = read.failures
+    result.failures = list(read.failures)
+    result.notes += read.gaps
     if (ranks := len({group.rank for group in read.groups})) > 1:
         result.notes.append(f"Times are summed over {ranks} ranks.")
     if write_fixes and not result.interrupted:
@@ -148,7 +149,8 @@ class _Source(NamedTuple):
     groups: list[Group]
     command: str
     files: list[Path]
-    failures: list[str]
+    failures: Sequence[str] = ()
+    gaps: Sequence[str] = ()  # what the traces lack
 
 
 def _read(source: Files | Audit, rules: Files | None, reading: Reading) -> _Source:
@@ -159,11 +161,14 @@ def _read(source: Files | Audit, rules: Files | None, reading: Reading) -> _Sour
                 raise InputError(f"{saved}: a saved audit is raced alone, with no other input")
             if any(reading.get(name) for name in ("model", "weights", "tp", "ep", "arch", "log", "captures")):
                 raise InputError(f"{saved}: a saved audit has its shapes already; give those options with the trace")
-            return _Source(read_audit(saved).groups, printable(shlex.join(["audit", "race", saved.name])), files, [])
+            return _Source(read_audit(saved).groups, printable(shlex.join(["audit", "race", saved.name])), files)
         source = audit(files, rules or [], **reading)
     request = source.request.shared()
     request = replace(request, options=tuple(each for each in request.options if each[0] != "no-rules"))
-    return _Source(source.all_groups, request.race_command(), as_paths(source.request.traces), source.failures)
+    gaps = [gap for run in source.runs for gap in run.gaps]
+    if hidden := source.coverage.hidden_graph_replays:
+        gaps.append(f"{hidden:,} graph replays hide their kernels, whose time is not counted.")
+    return _Source(source.all_groups, request.race_command(), as_paths(source.request.traces), source.failures, gaps)
 
 
 def _write(files: dict[str, str], folder: Path, inputs: Sequence[Path]) -> None:

@@ -81,10 +81,10 @@ def replay(
         if tables:
             return plan.from_tables(tables, arch or "", swept, sizes)
         if result and not paths:
-            return plan_findings(read_audit(result), only)
+            return plan_findings(read_audit(result), only, dtype)
         a, b = replaying.choose_paths(path_names(paths), rules or (), arch_here, setups)
         if result:
-            return plan_findings(read_audit(result), only).on(a, b)
+            return plan_findings(read_audit(result), only, dtype).on(a, b)
         return plan.from_shapes([*given, *plan.swept(swept, sizes)], a, b, dtype, layout, batch)
 
     jobs = planned("")  # refuses bad input before a GPU is looked for

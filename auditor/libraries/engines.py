@@ -152,6 +152,7 @@ class Tuned:
 class Tables:
     write: Callable[[Sequence[Tuned], Gpu], dict[str, str]]  # for one engine: each file's path and text
     how: str  # to make the library load them
+    checked_in: str = ""  # the folder among those files that a policy can compare launches with
     exact: bool = False  # an entry serves one M alone
 
 

@@ -36,8 +36,18 @@ def make(race: Race, heats: Sequence[Heat], track: Track) -> dict[str, str]:
             race.notes.append(
                 f"No table is written for {engine}, since its present choices could not be read: {error}."
             )
-    if rules := list(_rules(race)):
-        policy = {"version": 1, "name": f"Winners of a race on {race.gpu}", "applies_to": {"arch": race.arch}}
+    written = {name.partition("/")[0] for name in files}
+    tabled = [
+        remedy for remedy in race.remedies if remedy.kind is Kind.TABLE and TABLES[remedy.engine].checked_in in written
+    ]
+    if rules := [*_switch_rules(race), *(_table_rule(race, remedy) for remedy in tabled)]:
+        policy: dict[str, Any] = {
+            "version": 1,
+            "name": f"Winners of a race on {race.gpu}",
+            "applies_to": {"arch": race.arch},
+        }
+        if tabled:
+            policy["tables"] = sorted({TABLES[remedy.engine].checked_in for remedy in tabled})
         files[POLICY_FILE] = yaml.safe_dump(policy | {"rules": rules}, sort_keys=False, width=120)
     return files
 
@@ -59,7 +69,19 @@ def _stock_elsewhere(engine: str, entries: Sequence[Tuned], track: Track) -> Ite
                 yield Tuned(problem, m, m, track.candidates(engine, Setup(), problem)[0].settings)
 
 
-def _rules(race: Race) -> Iterator[dict[str, Any]]:
+def _table_rule(race: Race, remedy: Remedy) -> dict[str, Any]:
+    weights = dict.fromkeys(f"(n == {row.n} and k == {row.k})" for row, _ in _results(race, remedy))
+    return {
+        "id": f"{remedy.engine}-uses-the-raced-table",
+        "applies_to": {"family": list(ENGINES[remedy.engine].families)},
+        "when": " or ".join(weights),
+        "expect": "matches_table",
+        "reason": f"The table was faster than the settings that ran (native, {race.gpu}).",
+        "advice": f"{remedy.how}.",
+    }
+
+
+def _switch_rules(race: Race) -> Iterator[dict[str, Any]]:
     """For each weight, a rule that demands its best switch's kernels over the ranges of M in which they won."""
     guarded = set()
     for remedy in race.remedies:

@@ -15,7 +15,7 @@ from auditor.model.bounds import Bounds
 from auditor.model.gpu import Gpu
 from auditor.model.group import Group
 from auditor.model.path import Path
-from auditor.replay.problems import typed_problem
+from auditor.replay.problems import Assumed, typed_problem
 
 MAX_PROBLEMS = 64  # each takes about a second
 CLOSE_BOUNDS = 1.1  # a size known to within this factor is raced at its upper bound
@@ -71,7 +71,7 @@ def plan_course(
     groups: Sequence[Group],
     engines: Sequence[Engine],
     max_problems: int = MAX_PROBLEMS,
-    assumed: tuple[str, str] | None = None,
+    assumed: Assumed = None,
 ) -> Course:
     course = Course(gemm_ns=sum(group.total_ns for group in groups))
     weights: dict[_Weight, _Sizes] = defaultdict(dict)
@@ -113,14 +113,14 @@ def _time_ns(sums: Iterable[Sum]) -> int:
     return sum(each.total_ns for each in sums)
 
 
-def _problem(group: Group, assumed: tuple[str, str] | None) -> Problem:
+def _problem(group: Group, assumed: Assumed) -> Problem:
     m, n, k = group.shape.hull
     if not _is_close(n) or not _is_close(k):
         raise Unsupported("do not show N and K; add --model")
     if not _is_close(m):
         raise Unsupported("do not show M")
     gemm = group.gemm
-    problem = typed_problem(gemm, m.low if group.path.swap_ab else m.high, n.high, k.high, assumed)
+    problem = typed_problem(group, m.low if group.path.swap_ab else m.high, n.high, k.high, assumed)
     if not gemm.grouped:
         return problem
     if not (gemm.experts and gemm.top_k) or gemm.top_k > gemm.experts * (gemm.ep or 1):

@@ -14,7 +14,7 @@ from auditor.kernels.problem import Problem, Unsupported
 from auditor.model.group import Group
 from auditor.policy.findings import Finding, Flagged
 from auditor.replay.choices import AUTO, TORCH, Choice, built_in, parse_operands, usual_operands
-from auditor.replay.problems import typed_problem
+from auditor.replay.problems import Assumed, typed_problem
 from auditor.replay.roster import PYTORCH
 from auditor.suspects import Suspect
 
@@ -57,7 +57,9 @@ class _Point(NamedTuple):
     notes: list[str]  # for each size that had to be picked
 
 
-def from_findings(findings: Sequence[Finding], likely_n: Mapping[Group, int], unions: Collection[Group]) -> Plan:
+def from_findings(
+    findings: Sequence[Finding], likely_n: Mapping[Group, int], unions: Collection[Group], assumed: Assumed = None
+) -> Plan:
     """The upper bounds on M, N and K of a group in `unions` need not occur together."""
     plan = Plan([], [] if findings else ["The audit has no findings to replay."])
     planned: set[tuple] = set()  # two rules may flag one launch
@@ -71,7 +73,7 @@ def from_findings(findings: Sequence[Finding], likely_n: Mapping[Group, int], un
         for each in flagged:
             group, gpu = each.group, each.group.rank.gpu
             try:
-                point = _point(group, likely_n.get(group), group in unions)
+                point = _point(group, likely_n.get(group), group in unions, assumed)
             except Unsupported as error:
                 left_out[str(error)] += group.launches
             else:
@@ -97,7 +99,7 @@ def _time_ns(points: Iterable[_Point]) -> int:
     return sum(point.group.total_ns for point in points)
 
 
-def _point(group: Group, likely_n: int | None, is_union: bool) -> _Point:
+def _point(group: Group, likely_n: int | None, is_union: bool, assumed: Assumed) -> _Point:
     if group.gemm.grouped:
         raise Unsupported("serve experts, which `audit race` times")
     m, n, k = box = group.shape.hull
@@ -105,7 +107,7 @@ def _point(group: Group, likely_n: int | None, is_union: bool) -> _Point:
     likely_n = None if n.value else likely_n
     if not (m.bounded and (likely_n or n.bounded) and k.bounded) or (is_union and len(inexact) > 1):
         raise Unsupported("show too little shape to replay; add --model or --weight")
-    problem = typed_problem(group.gemm, m.low if group.path.swap_ab else m.high, likely_n or n.high, k.high)
+    problem = typed_problem(group, m.low if group.path.swap_ab else m.high, likely_n or n.high, k.high, assumed)
     notes = [
         "N is the likely value from other launches of the layer; --model makes it exact."
         if axis == "N" and likely_n

@@ -54,7 +54,7 @@ class Runner:
         a, b = self._sides(row, job)
         stand_ins = [choice for choice, side in ((job.a, a), (job.b, b)) if side.engine == TWINS.name]
         if self._engine == "native" and stand_ins:
-            raise Failed(f"{stand_ins[0].name} is a twin, and no native kernel")
+            raise Failed(f"no native kernel is within reach for {stand_ins[0].name}")
         row.engine = "twin" if stand_ins else "native"
         row.a_padded = "added_rows" in a.settings
         for side in (a, b):
@@ -75,7 +75,8 @@ class Runner:
 
     def _sides(self, row: Row, job: Job) -> tuple[Candidate, Candidate]:
         """Two paths are both real kernels or both twins, since a twin is only fair beside another."""
-        if self._engine != "twin" and (self._track.device == "cuda" or self._engine == "native"):
+        by_hand = any(choice.path and choice.path.family == twins.OWN_FAMILY for choice in (job.a, job.b))
+        if self._engine != "twin" and self._track.device == "cuda" and not by_hand:
             try:
                 return self._real(job.a, job.problem), self._real(job.b, job.problem)
             except OutOfReach as error:
@@ -97,8 +98,6 @@ class Runner:
                 raise Failed(f"{engine.name} does not take {problem.operands} operands of this shape and layout")
             return self._track.candidates(engine.name, candidate.setup, problem)[0]
         assert choice.path
-        if choice.path.family == twins.OWN_FAMILY:
-            return self._twin(choice, problem)
         for engine in REAL:
             if choice.path.family in engine.families and engine.takes(problem, Gpu()):
                 setup = self._loaded(engine.name, choice)

@@ -19,8 +19,8 @@ MARK = "spin_kernel"  # what torch.cuda._sleep launches
 # The profiler drops kernels that seem to lie outside its session, and the GPU's clock can be off from the host's.
 # Each attempt waits this long at both ends.
 MARGINS_S = (0.001, 0.02, 0.2)
-# Long launches back to back reach the power limit, and the clock then falls further under some kernels than under
-# others: by 15% under one and 3% under its rival, on an H100. So the GPU rests for as long as it worked.
+# Long launches back to back reach the power limit, which slows some kernels more than others: on an H100, one
+# took 18% longer than in its trace and its rival 4%. So the GPU rests for as long as it worked.
 REST_AFTER_S, MAX_REST_S = 0.0005, 0.05
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
 
@@ -37,10 +37,8 @@ class Span(NamedTuple):
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-        cached_bytes = max(l2_bytes, INFINITY_CACHE_BYTES if torch.version.hip else 0)
-        self._filler = torch.zeros(2 * cached_bytes // 4, dtype=torch.float32, device="cuda")
+    def __init__(self, evict: Callable[[], object]) -> None:
+        self._evict = evict
 
     def spans(self, shots: Sequence[Shot]) -> list[list[Span]]:
         """The GPU's work for each shot, with the weights out of L2."""
@@ -59,7 +57,7 @@ class Stopwatch:
 
     def _fire(self, shot: Shot) -> None:
         began_s = time.perf_counter()
-        self._filler.sum()  # a read: after a write, the GEMM would pay for evicting dirty lines
+        self._evict()
         shot.write_input()
         torch.cuda._sleep(1)
         shot.launch()
@@ -98,4 +96,7 @@ def busy_ns(spans: Iterable[Span]) -> float:
 
 @cache
 def stopwatch() -> Stopwatch:
-    return Stopwatch()
+    """It evicts L2 by reading. After a write, a decode GEMM pays 10% to 25% more for evicting the dirty lines."""
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    cached_bytes = max(l2_bytes, INFINITY_CACHE_BYTES if torch.version.hip else 0)
+    return Stopwatch(torch.zeros(2 * cached_bytes // 4, dtype=torch.float32, device="cuda").sum)

@@ -23,6 +23,7 @@ from auditor.report.view import View
 from auditor.report.words import count, duration, figure, share
 
 WORTH_ACTING_ON = 0.03  # of GEMM time; the best of cuBLASLt's proposals gains this much on a healthy run
+MOSTLY_RACED = 0.8  # as much as an audit has to see to pass
 Stretch = list[RaceRow]  # neighbouring rows of one weight, with one winning engine
 
 
@@ -69,16 +70,15 @@ def _plan(race: Race) -> Iterator[Block]:
 
 
 def _verdict(race: Race, recoverable_ns: int) -> Iterator[Block]:
-    worthwhile = recoverable_ns > WORTH_ACTING_ON * race.gemm_ns
-    amount = f"{duration(recoverable_ns)} ({share(recoverable_ns, race.gemm_ns)})"
-    yield Heading(
-        f"Race: {amount} of {duration(race.gemm_ns)} of GEMM time can be won back",
-        Tone.BAD if worthwhile else Tone.GOOD,
-    )
+    main_ns, tone = race.recoverable_main_ns or 0, Tone.GOOD if race.covered_share > MOSTLY_RACED else Tone.UNSURE
+    if recoverable_ns > WORTH_ACTING_ON * race.gemm_ns:
+        tone = Tone.BAD
+    yield Heading(f"Race: {duration(recoverable_ns)} can be won back", tone)
     yield Paragraph(
-        f"That is with the winner at every size, estimated from native ratios on {race.gpu}; main kernels alone give "
-        f"{duration(race.recoverable_main_ns or 0)}. The problems raced stand for "
-        f"{share(race.covered_ns, race.gemm_ns)} of GEMM time."
+        f"That is with the winner at every size, estimated from native ratios on {race.gpu}. Without their helpers, "
+        f"the main kernels give {duration(main_ns)}, which is {share(main_ns, race.gemm_ns)} of the "
+        f"{duration(race.gemm_ns)} of GEMM time. The problems raced stand for {share(race.covered_ns, race.gemm_ns)} "
+        "of that time."
     )
 
 
@@ -102,7 +102,8 @@ def _remedies(race: Race, recoverable_ns: int, limit: int) -> Iterator[Block]:
     for remedy in chosen:
         yield Paragraph(f"{_title(remedy).capitalize()}. {remedy.how}.")
         losses = [
-            f"It loses {duration(loss.loss_ns)} on {_weight(loss.site, loss.n, loss.k)} at M = {_span(loss.m_min, loss.m_max)}."
+            f"It loses {duration(loss.loss_ns)} on {_weight(loss.site, loss.n, loss.k)} "
+            f"at M = {_span(loss.m_min, loss.m_max)}."
             for loss in sorted(remedy.losses, key=lambda loss: -loss.loss_ns)
         ]
         yield from first_items(losses, limit)
@@ -123,7 +124,7 @@ def _title(remedy: Remedy) -> str:
     wording = {
         "switch": "switch to {}",
         "table": "a table for {}",
-        "switch and table": "switch to {}, with a table",
+        "switch and table": "switch to {}, tuned",
         "build": "another build of {}",
     }
     return wording[remedy.kind].format(remedy.engine)
@@ -180,8 +181,11 @@ def _crossovers(race: Race) -> Iterator[str]:
 def _remarks(race: Race) -> Iterator[str]:
     for why, time_ns in race.left_out.items():
         yield f"Not raced: launches that {why} ({share(time_ns, race.gemm_ns)} of GEMM time)."
+    absent = defaultdict(list)
     for engine, why in race.unavailable.items():
-        yield f"{engine} did not enter: {why}."
+        absent[why].append(engine)
+    for why, engines in absent.items():
+        yield f"{', '.join(engines)} did not enter: {why}."
     yield from race.notes
     about = defaultdict(list)
     for row in race.rows:

@@ -27,4 +27,8 @@ def _write(entries: Sequence[Tuned], gpu: Gpu) -> dict[str, str]:
     return {name: json.dumps(_table(members), indent=2) + "\n" for name, members in by_name.items()}
 
 
-TABLES = {"aiter": Tables(_write, "Copy aiter/*.json beside the default table, under aiter/ops/triton/configs/gemm")}
+TABLES = {
+    "aiter": Tables(
+        _write, "Copy aiter/*.json beside the default table, under aiter/ops/triton/configs/gemm", checked_in="aiter"
+    )
+}

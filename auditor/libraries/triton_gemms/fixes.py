@@ -53,9 +53,11 @@ TABLES = {
         _writer(_blockwise_names),
         "vLLM: copy vllm/N=*.json into vllm/model_executor/layers/quantization/utils/configs. "
         "SGLang: copy sglang/N=*.json into sglang/srt/layers/quantization/configs",
+        checked_in="vllm",
     ),
     "triton-moe": Tables(
         _writer(_moe_names),
         "vLLM: set VLLM_TUNED_CONFIG_FOLDER to the folder vllm. SGLang: set SGLANG_MOE_CONFIG_DIR to the folder sglang",
+        checked_in="vllm",
     ),
 }
