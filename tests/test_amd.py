@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 from conftest import SAMPLES, SHARED, needs_shared
-from construct import Launch, gpu, write
+from construct import Launch, gpu, sized, write
 
 import auditor
 
@@ -50,3 +50,10 @@ def test_the_gfx950_rule_keeps_to_the_kernel_that_was_measured(tmp_path, name, w
     launches = [Launch(name, (workgroups, 1, 1)), Launch(BLOCKSCALE.format(tiles=272), (272, 1, 1))]
     path = write(tmp_path / "trace.sqlite", launches, gpu("gfx950", 256))
     assert auditor.audit(path, "gfx950.yaml").exit_status == status
+
+
+def test_the_gfx950_rule_is_waived_above_the_rows_that_were_measured(tmp_path):
+    launch = Launch(BLOCKSCALE.format(tiles=32), (32, 1, 1))
+    for m, n, status in ((256, 2048, 1), (1024, 512, 0)):
+        path = write(tmp_path / f"{m}.sqlite", [sized(launch, m, n, 7168)], gpu("gfx950", 256))
+        assert auditor.audit(path, "gfx950.yaml").exit_status == status

@@ -44,6 +44,7 @@ ROLES = {
         "void at::native::upsample_linear1d_out_frame<float>(int)",
         "void deep_gemm::transpose_fp32<512u, 64u>(float*)",
         "void tensorrt_llm::kernels::cutlass_kernels::finalizeMoeRoutingKernel<float>(int)",
+        "<unnamed>::nvfuser_pointwise_f0_c1_r0_g0(Tensor)",
         "void get_group_gemm_starts<float>(int*)",
     ],
     Role.GEMM: ["my_w4a16_gemv_kernel", "void Code1x16MatVec<true>(int)"],

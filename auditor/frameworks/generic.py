@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 from auditor.libraries import parts
 from auditor.libraries.names import CACHED_NAMES, qualified
@@ -142,7 +143,8 @@ def _head(name: str) -> str:
 @lru_cache(CACHED_NAMES)
 def _terms_of(text: str) -> frozenset[str]:
     words = " ".join(_WORD.findall(text.replace("TopK", "Topk").replace("MoE", "Moe"))).lower().split()
-    return frozenset([*words, *map(str.__add__, words, words[1:])])
+    # Two single letters, as in `f0_c1`, make no word.
+    return frozenset([*words, *(first + second for first, second in pairwise(words) if len(first + second) > 2)])
 
 
 def _inductor_role(name: str) -> Role:

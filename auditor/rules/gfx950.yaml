@@ -41,3 +41,7 @@ rules:
     evidence:
       - https://github.com/ROCm/rocm-libraries/pull/2596
     advice: Capture with HIPBLASLT_ENABLE_MARKER=2 for the shapes, and compare solutions with hipblaslt-bench.
+waivers:
+  - rule: blockscale-fills-the-gpu
+    when: surely(m > 256)
+    reason: The retuning was measured up to M = 256, and aiter's tuned tables choose this tile above it.
