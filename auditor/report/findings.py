@@ -25,7 +25,10 @@ def findings(audit: Audit, detail: Detail) -> Iterator[Block]:
     for finding in ordered[:limit]:
         title = f"{finding.severity.upper()} {finding.rule} ({finding.policy})"
         yield Heading(title, _TONES.get(finding.severity, Tone.PLAIN))
-        yield Paragraph(headline(finding, audit.coverage.kernel_ns))
+        text = headline(finding, audit.coverage.kernel_ns)
+        if finding.recoverable_ns is None and (gap_ns := audit.survey.headroom.of(f.group for f in finding.flagged)):
+            text += f" Their headroom is about {rough(gap_ns)} (estimated)."
+        yield Paragraph(text)
         texts = [finding.advice or finding.reason]
         if detail.explains:
             texts = [finding.reason, *finding.evidence, finding.advice]
