@@ -95,6 +95,10 @@ def test_without_error_rules_four_fifths_must_be_seen(cli, tmp_path, unseen, opt
         assert cli(trace, *options).status == status
 
 
+def test_a_known_m_is_not_enough_without_a_known_path(cli, tmp_path):
+    assert cli(write(tmp_path / "t", [sized(Launch("my_fast_gemm"), 8, 64, 64)], gpu("sm90"))).status == 3
+
+
 def test_a_costly_unknown_kernel_is_named_and_a_cheap_one_is_not(cli, tmp_path):
     others = [Launch("ns::mystery<int>(int)", us=6), Launch("ns::mystery<char>(int)", us=4), Launch("tiny", us=0.5)]
     trace = write(tmp_path / "t", [seen(90), *others], gpu("sm90"))

@@ -72,12 +72,15 @@ def test_help_needs_no_pandas_and_an_audit_no_torch():
 
 
 @pytest.mark.parametrize("format", ["md", "html"])
-def test_a_report_for_others_names_no_directory(cli, tmp_path, format):
+def test_a_report_for_others_names_no_directory(tmp_path, format):
     (folder := tmp_path / "alice's secret" / "run").mkdir(parents=True)
     files = [shutil.copy(SAMPLES / name, folder) for name in ("vllm-before.sqlite.xz", "vllm.config.json")]
     rules = shutil.copy(ROOT / "rules/sm90.yaml", folder)
     (damaged := folder / "damaged.sqlite").write_text("SQLite format 3\0")
-    out = cli(files[0], damaged, "--model", files[1], "--rules", rules, "-f", format).out
+    result = auditor.audit([files[0], damaged], rules, model=files[1])
+    result.remarks.append(f"A remark about {files[1]}.")
+    out = auditor.render(result, format)
+    assert "A remark about vllm.config.json." in out
     assert "s secret" not in out and tmp_path.name not in out
     options = "vllm-before.sqlite.xz damaged.sqlite --rules sm90.yaml --model vllm.config.json"
     assert f"audit {options} --replay --only swap-ab-only-small-m" in out and f"audit race {options}" in out

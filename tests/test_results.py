@@ -84,7 +84,7 @@ def test_an_audit_reads_back_as_it_was_written(experts, tmp_path):
         return found
 
     assert experts.judgement.findings and experts.suspicions
-    for result in (experts, auditor.audit(BEFORE), auditor.audit(capture("speculative"))):
+    for result in (experts, *(auditor.audit(capture(name)) for name in ("w4-marlin", "speculative"))):
         live, read = result.as_saved(), read_audit(saved(result, tmp_path))
         assert totals(read.groups) == totals(live.groups)
         assert read.frameworks == live.frameworks
