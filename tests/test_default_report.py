@@ -41,7 +41,7 @@ def test_small_expert_launches_are_padded_and_large_ones_are_not(with_model):
 def test_healthy_runs_raise_nothing_and_have_little_headroom(name, with_model):
     found = captured(name, with_model)
     assert not found.suspects
-    assert found.headroom.recoverable_ns < 0.08 * found.headroom.gemm_ns
+    assert found.headroom.recoverable_ns < 0.04 * found.headroom.gemm_ns
     assert found.headroom.covered_share > (0.95 if with_model else 0.15)
 
 
