@@ -93,6 +93,8 @@ def test_any_text_is_refused_or_gives_a_verdict(text, size):
         ("m / 49 == 1 and m / 98 == 0.5", Bounds(49, 49), True),
         ("min(m, 64) == 64 and max(-m, -3) == -3", Bounds(100), True),
         ("1 / (m - m) > 0", Bounds(5, 5), None),
+        ("surely(m > 256)", Bounds(200, 300), False),
+        ("surely(m > 256)", Bounds(257, 300), True),
     ],
 )
 def test_bounds_decide_what_they_can(text, m, verdict):

@@ -2,14 +2,17 @@
 
 import json
 import shutil
+from dataclasses import replace
 
+import pandas as pd
 import pytest
-from conftest import FAULTS, SAMPLES, SHARED, needs_shared
+from conftest import FAULTS, SAMPLES, SHARED, capture, needs_shared
 from construct import Launch, gpu, sized, write
 
 import auditor
 from auditor.libraries.aiter.tables_json import BLOCKSCALE, TritonTables
 from auditor.libraries.triton_gemms.tables import Engine, table_name
+from auditor.libraries.tuning import Audited
 from auditor.model.bounds import Bounds, Shape
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
@@ -17,7 +20,7 @@ from auditor.model.group import Group, Rank
 from auditor.model.numbers import BF16, FP8, MXFP4
 from auditor.model.path import Path
 from auditor.model.signature import Signature
-from auditor.model.step import Place, Site
+from auditor.model.step import Place, Site, Step
 from auditor.policy.tables import Tables
 
 AITER = SHARED / "reference/aiter-configs"
@@ -264,3 +267,60 @@ def test_aiter_expert_rows(tmp_path):
     assert found("ck", 128, Operand(FP8, "block")).in_table is False
     missing = "missing: a row of tuned_fmoe.csv for token=8192, model_dim=2048, inter_dim=768, expert=128, topk=8"
     assert found("ck", 128, tokens=4097).cause == missing
+    # With its sizes unknown, a kernel that no row for its tokens names still ran untuned.
+    for family, cause in (("aiter-asm", "for token=4096 and this model's experts"), ("flydsl", "")):
+        group = experts(Path(family, "", tile_m=128), Signature(""), MI355X, operand=Operand(MXFP4, "block"))
+        unsized = tables.look_up(replace(group, gemm=replace(group.gemm, shape=Shape()), step=Step(4096)))
+        assert (
+            unsized.matches_table is None and unsized.cause.removeprefix("missing: a row of tuned_fmoe.csv ") == cause
+        )
+
+
+@pytest.mark.parametrize(("name", "status"), [("trace", 1), ("fixed", 0)])
+def test_the_default_expert_config_beside_its_table(name, status):
+    result = auditor.audit(MOE_TABLES.parent / f"{name}.json.xz", tables=MOE_TABLES)
+    assert result.exit_status == status
+    assert {each.instead.tile_m for finding in result.judgement.findings for each in finding.flagged} <= {128}
+
+
+def test_grids_name_a_table_only_if_they_fit_it_on_one_gpu():
+    def unsized(workgroups):
+        group = fused_moe(workgroups, 4)
+        return replace(group, gemm=Gemm(Shape.of("test", m=32768, n=1536), grouped=True), step=Step(4096))
+
+    def matches(group, on_one_gpu):
+        return Tables([MOE_TABLES], Audited(groups=[group], on_one_gpu=on_one_gpu)).look_up(group).matches_table
+
+    assert matches(unsized(15312), on_one_gpu=True) is False
+    assert matches(unsized(15312), on_one_gpu=False) is None
+    assert matches(unsized(575 * 24), on_one_gpu=True) is None  # 64 experts
+
+
+def test_untuned_aiter_experts_are_listed(tmp_path):
+    kernels = "flydsl_moe1_afp4_wfp4_bf16_t128x128x256,flydsl_moe2_afp4_wfp4_bf16_t128x256x256"
+    header = "token,model_dim,inter_dim,expert,topk,kernelName1,kernelName2"
+    save(tmp_path / "tuned_fmoe.csv", f"{header}\n4096,7168,2048,64,8,{kernels}\n")
+    trace, fixed = (
+        auditor.audit(FAULTS / f"misroutes/aiter-moe-untuned/{name}.json.xz", tables=tmp_path).judgement.untuned
+        for name in ("trace", "fixed")
+    )
+    assert ([each.time_ns for each in trace], fixed) == ([12 * (1_400_000 + 900_000)], [])
+
+
+def test_real_captures_against_a_table_made_from_the_tiles_that_ran(tmp_path):
+    ran = pd.read_csv(SAMPLES / "vllm/moe-tuned.truth.csv.xz").dropna(subset="tile_m").drop_duplicates("m")
+    names = {"tile_m": "BLOCK_SIZE_M", "tile_n": "BLOCK_SIZE_N", "tile_k": "BLOCK_SIZE_K", "warps": "num_warps"}
+    configs = ran.set_index(ran["m"] // 8)[list(names)].rename(columns=names).astype(int).to_json(orient="index")
+    save(tmp_path / "E=128,N=384,device_name=NVIDIA_H200.json", configs)
+
+    def audited(name):
+        return auditor.audit(capture(name), [], tables=tmp_path, model=SAMPLES / f"vllm/{name}.config.json")
+
+    assert audited("moe-tuned").exit_status == 0
+    tuned, untuned = (pd.read_csv(SAMPLES / f"vllm/moe-{name}.truth.csv.xz").dropna() for name in ("tuned", "untuned"))
+    differ = (tuned[list(names)].to_numpy() != untuned[list(names)].to_numpy()).any(axis=1).sum()
+    assert 0.5 * differ <= audited("moe-untuned").findings["launches"].sum() <= differ
+    (missing,) = audited("moe-fp8-triton").judgement.untuned
+    assert missing.cause == (
+        "missing: E=128,N=768,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8,block_shape=[128,128].json"
+    )

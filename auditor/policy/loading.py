@@ -10,6 +10,7 @@ import msgspec
 
 from auditor.errors import InputError, suggest
 from auditor.frameworks import NamedKernel
+from auditor.model.gemm import Operand
 from auditor.model.kernel import Kernel, Role
 from auditor.policy import schema
 from auditor.policy.expressions import Expression, ExpressionError, parse
@@ -148,7 +149,10 @@ class _Builder:
         fields = {"family": CUSTOM_FAMILY} | self._fields(place, record)
         match, label = fields.pop("match"), fields.pop("path")
         pattern = Pattern.of(label, fields)
-        return match, Kernel(Role.GEMM, pattern.path, pattern.gemm)
+        w, x = pattern.gemm.w, pattern.gemm.x
+        # The activations are like the weights unless the policy says otherwise, or those are packed below a byte.
+        x_type = x.type or (w.type if w.type and w.type.bits >= 8 else None)
+        return match, Kernel(Role.GEMM, pattern.path, replace(pattern.gemm, x=Operand(x_type, w.scaling)))
 
     def _scope(self, place: Place, scope: schema.Scope) -> Scope:
         def words(field: str, names: schema.Names) -> tuple[str, ...]:

@@ -16,9 +16,7 @@ GEMM_FIELDS: dict[str, Any] = {
     "grouped": bool | None,
 }
 PATH_FIELDS: dict[str, Any] = {
-    field.name: field.type
-    for field in dataclasses.fields(Path)
-    if field.name not in ("label", "shared_bytes") and field.name not in GEMM_FIELDS
+    field.name: field.type for field in dataclasses.fields(Path) if field.name not in ("label", "shared_bytes")
 }
 EXPERT_NAMES = frozenset(["experts", "top_k", "pairs", "rows_per_expert"])
 TABLE_NAMES = frozenset(["in_table", "matches_table", "past_last_bucket"])

@@ -27,13 +27,13 @@ def table_name(group: Group, others: Iterable[Group] = (), engine: Engine = Engi
     if not (n and k and group.rank.gpu.name):
         return None
     if group.path.family == BLOCKWISE:
-        return _blockwise_name(group, n, k, engine)
+        return blockwise_file(group.rank.gpu.name, n, k, engine)
     return expert_table_name(group, n, k, others, engine)
 
 
-def _blockwise_name(group: Group, n: int, k: int, engine: Engine) -> str:
+def blockwise_file(gpu_name: str, n: int, k: int, engine: Engine) -> str:
     variant = Variant("fp8_w8a8", USUAL_BLOCK)
-    return f"N={n},K={k},device_name={device_name(group.rank.gpu.name)}{variant.spelled(engine)}.json"
+    return f"N={n},K={k},device_name={device_name(gpu_name)}{variant.spelled(engine)}.json"
 
 
 class BlockwiseTables(NearestM):
@@ -51,7 +51,7 @@ class BlockwiseTables(NearestM):
         # With no file, both engines take 64 rows and one block of the weight.
         defaults = [{"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": size} for size in (USUAL_BLOCK[0], 64, 32)]
         if not tables:
-            missing = _blockwise_name(group, n, k, self.engine)
+            missing = blockwise_file(group.rank.gpu.name, n, k, self.engine)
             return [Entry([_blockwise_choice(group, config, m, n) for config in defaults], missing)]
         usual_default = [] if any(variant.block == USUAL_BLOCK for variant, _ in variants) else defaults[:1]
 

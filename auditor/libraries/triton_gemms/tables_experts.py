@@ -25,9 +25,9 @@ from auditor.model.group import Group, Rank
 from auditor.model.step import Place
 
 
-def _device(group: Group, engine: Engine) -> str:
+def _device(gpu_name: str, engine: Engine) -> str:
     """vLLM has one set of these tables for every H200."""
-    device = device_name(group.rank.gpu.name)
+    device = device_name(gpu_name)
     return "NVIDIA_H200" if engine == Engine.VLLM and "H200" in device.split("_") else device
 
 
@@ -49,20 +49,22 @@ def _variant(group: Group) -> Variant | None:
     return Variant()
 
 
-def _named_width(layer: ExpertLayer, variant: Variant, engine: Engine) -> int:
+def _named_width(width: int, variant: Variant, engine: Engine) -> int:
     """SGLang takes N from the packed weight, in which a byte holds two 4-bit values."""
-    return layer.width // 2 if engine == Engine.SGLANG and variant.dtype == "int4_w4a16" else layer.width
+    return width // 2 if engine == Engine.SGLANG and variant.dtype == "int4_w4a16" else width
 
 
-def _file_name(group: Group, layer: ExpertLayer, variant: Variant, engine: Engine) -> str:
-    sizes = f"E={layer.experts},N={_named_width(layer, variant, engine)}"
-    return f"{sizes},device_name={_device(group, engine)}{variant.spelled(engine)}.json"
+def expert_file(gpu_name: str, experts: int, width: int, variant: Variant, engine: Engine) -> str:
+    sizes = f"E={experts},N={_named_width(width, variant, engine)}"
+    return f"{sizes},device_name={_device(gpu_name, engine)}{variant.spelled(engine)}.json"
 
 
 def expert_table_name(group: Group, n: int, k: int, others: Iterable[Group], engine: Engine) -> str | None:
     layer = expert_layer(group, n, k, expert_weights(others)) if group.launch.name.startswith(FUSED_MOE) else None
     variant = _variant(group)
-    return _file_name(group, layer, variant, engine) if layer and variant is not None else None
+    if not layer or variant is None:
+        return None
+    return expert_file(group.rank.gpu.name, layer.experts, layer.width, variant, engine)
 
 
 class ExpertTables(NearestM):
@@ -99,7 +101,7 @@ class ExpertTables(NearestM):
                 inputs[group.rank].append(group)
         found = {}
         for rank, groups in inputs.items():
-            named = (key[:2] for key in self.tables if key[2] == _device(groups[0], self.engine))
+            named = (key[:2] for key in self.tables if key[2] == _device(rank.gpu.name, self.engine))
             fitting = [sizes for sizes in named if _explains(*sizes, groups)]
             if len(fitting) == 1:
                 found[rank] = fitting[0]
@@ -111,7 +113,7 @@ class ExpertTables(NearestM):
             return []
         inputs = self._tables_for(group, layer, wanted, is_output=False)
         if not inputs:
-            return [Entry(missing=_file_name(group, layer, wanted, self.engine))]
+            return [Entry(missing=expert_file(group.rank.gpu.name, layer.experts, layer.width, wanted, self.engine))]
         outputs = self._tables_for(group, layer, wanted, is_output=True) if layer.is_output else []
 
         def choices(piece: Bounds, tokens: int) -> list[Choice]:
@@ -124,7 +126,7 @@ class ExpertTables(NearestM):
         return nearest_entries([*inputs, *outputs], m, layer.top_k, choices)
 
     def _tables_for(self, group: Group, layer: ExpertLayer, wanted: Variant, is_output: bool) -> list[Table]:
-        key = (layer.experts, _named_width(layer, wanted, self.engine), _device(group, self.engine))
+        key = (layer.experts, _named_width(layer.width, wanted, self.engine), _device(group.rank.gpu.name, self.engine))
         return [
             table
             for (variant, for_output), versions in self.tables.get(key, {}).items()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from auditor.errors import InputError
-from auditor.model.weight import Hypothesis, Weight
+from auditor.model.weight import Hypothesis
 from auditor.shapes.models import hub
 from auditor.shapes.models.checkpoints import Tensor, read_headers, unpacked
 from auditor.shapes.models.classes import from_class
@@ -72,7 +72,3 @@ def _first_understood(readings: Sequence[Reading], config: Config) -> Model:
         except NotUnderstood as error:
             causes.append(str(error))
     raise NotUnderstood(f"{'; '.join(dict.fromkeys(causes))}. You can list its weights with --weight instead")
-
-
-def read_model(path: Path, tp: int = 1) -> tuple[Weight, ...]:  # LEGACY
-    return hypotheses(path, tp)[0].weights
