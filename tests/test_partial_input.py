@@ -173,11 +173,6 @@ def renamed(folder, rng):
     return True
 
 
-def with_the_same_stem_and_times(folder, rng):
-    (path := folder / rng.choice(["rank0.db", "rank0.sqlite3"])).write_bytes(PASSING.read_bytes())
-    change(path, "update StringIds set value = replace(value, '(bool)0>::GemmKernel', '(bool)1>::GemmKernel')")
-
-
 def behind_a_link(folder, rng):
     (elsewhere := folder.with_name("elsewhere")).mkdir()
     (elsewhere / "t.sqlite").write_bytes(FAILING.read_bytes())
@@ -264,7 +259,7 @@ def as_a_graph_level_csv(folder, rng):
 
 DAMAGES = [compressed, renamed, behind_a_link, behind_a_broken_link, cut_short, profile_cut_short, in_an_archive]
 DAMAGES += [unconverted, newer_than_its_export, with_pending_changes, with_the_misroutes_lost, with_names_cut_short]
-DAMAGES += [with_the_same_stem_and_times, with_empty_graph_launches, as_a_graph_level_csv]
+DAMAGES += [with_empty_graph_launches, as_a_graph_level_csv]
 SEEDS = range(int(os.environ.get("DAMAGE_SEEDS", "6")))
 
 
@@ -347,3 +342,9 @@ def test_an_rpd_with_lost_kernels(tmp_path):
     assert read_trace(path).gaps == []
     change(path, "delete from rocpd_op where id % 9 = 0")
     assert "lost kernels" in read_trace(path).gaps[0]
+
+
+def test_other_kernels_at_the_same_times_are_another_run(folder):
+    (folder / "rank0.db").write_bytes(PASSING.read_bytes())
+    change(folder / "rank0.db", "update StringIds set value = replace(value, 'rms_norm', 'layer_norm')")
+    assert len(auditor.audit(folder).runs) == 2

@@ -35,8 +35,10 @@ def test_public_traces_give_the_manifest_totals(row):
 
 
 @needs_shared
-def test_a_directory_counts_each_run_once():
-    assert len(auditor.audit(PUBLIC / "rocprof-v1/llamacpp").runs) == 1
+@pytest.mark.parametrize("run", ["llamacpp", "aiter-afp4", "ck-hiptrace"])
+def test_a_directory_counts_each_run_once(run):
+    result = auditor.audit(PUBLIC / "rocprof-v1" / run)
+    assert (len(result.runs), result.failures) == (1, [])
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,6 @@ def read_runs(
 
 
 def _passed_over(paths: Sequence[Path]) -> str:
+    names = ", ".join(path.name for path in paths[:NAMED_FILES])
     more = f" and {len(paths) - NAMED_FILES:,} more" if len(paths) > NAMED_FILES else ""
-    return printable(
-        f"These are hidden or not traces, and were passed over: {', '.join(path.name for path in paths[:NAMED_FILES])}{more}."
-    )
+    return printable(f"These are hidden or not traces, and were passed over: {names}{more}.")
