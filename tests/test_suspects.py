@@ -168,6 +168,9 @@ def test_advice_is_in_the_terms_of_the_engine_that_ran():
     assert "--moe-backend" in vllm and "--moe-runner-backend" not in vllm
     assert "--moe-runner-backend" in sglang and "--moe-backend" not in sglang
     assert "--moe-backend" in either and "--moe-runner-backend" in either
+    loop = group(20, "tensile", workgroups=12, gemms_in_layer=128)
+    assert "FORCE_MMQ" in surveyed(loop, framework="llama.cpp").suspects[0].advice
+    assert "grouped_mm" in surveyed(loop, framework="pytorch").suspects[0].advice
     remedy = Remedy("Tune.", pytorch="set it.")
     assert (remedy.text("vllm"), remedy.text("llama.cpp")) == ("Tune. In PyTorch, set it.", "Tune.")
 

@@ -1,4 +1,7 @@
-"""What a library's `advice` module holds: `ADVICE` for suspects, and optionally `OUTCLASSED` and `hides_work`."""
+"""What a library's `advice` module holds: `ADVICE` for suspects, and optionally `OUTCLASSED` and `hides_work`.
+
+A module that names a `FRAMEWORK` advises on every launch of that framework, whichever library's kernel ran.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,11 +34,10 @@ class Remedy:
     vllm: str = ""
     sglang: str = ""
     pytorch: str = ""  # also for the engines that are built on it, where they have no text of their own
-    llama_cpp: str = ""
 
     def text(self, framework: str) -> str:
         """Where the trace does not show which engine ran, each one's is given."""
-        engines = {"vLLM": self.vllm, "SGLang": self.sglang, "PyTorch": self.pytorch, "llama.cpp": self.llama_cpp}
+        engines = {"vLLM": self.vllm, "SGLang": self.sglang, "PyTorch": self.pytorch}
         if framework:
             own = {name: text for name, text in engines.items() if name.lower() == framework and text}
             engines = own or ({} if framework == "llama.cpp" else {"PyTorch": self.pytorch})
@@ -72,8 +74,9 @@ def _modules(family: str) -> tuple[ModuleType, ...]:
 
 
 def advise(suspect: str, group: Group, others: Sequence[Group], framework: str) -> str:
-    """The first advice of the group's library that fits; empty if it has none."""
-    for each in (advice for module in _modules(group.path.family) for advice in module.ADVICE):
+    """The first advice that fits; empty if no library has any."""
+    of_framework = [module for module in libraries.parts("advice") if getattr(module, "FRAMEWORK", None) == framework]
+    for each in (advice for module in (*of_framework, *_modules(group.path.family)) for advice in module.ADVICE):
         if suspect in each.suspects and each.fits(group):
             text, table = each.remedy.text(framework), each.table(group, others, framework)
             return f"{text} The table's name is {table}." if table else text

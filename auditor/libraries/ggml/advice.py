@@ -9,7 +9,15 @@ from auditor.model.step import Place
 
 _HAS_FUSION_AT = {"mul_mat_vec_q": 2, "mul_mat_vec_f": 4}  # among each kernel's template arguments
 
+FRAMEWORK = "llama.cpp"  # ggml also chooses when to call a BLAS library, so its advice covers those launches too
 ADVICE = (
+    Advice(
+        ("launch-loop",),
+        Remedy(
+            "MMQ multiplies all experts in one launch. Upgrade llama.cpp, or build it with -DGGML_CUDA_FORCE_MMQ=ON "
+            "and without GGML_CUDA_FORCE_CUBLAS."
+        ),
+    ),
     Advice(
         ("cliff", "one-shape-two-paths"),
         Remedy("Compare builds of llama.cpp with -DGGML_CUDA_FORCE_MMQ=ON and with -DGGML_CUDA_FORCE_CUBLAS=ON."),

@@ -15,7 +15,6 @@ USUAL_SPEEDUP = 2  # llama.cpp#18202 reports more, for 128 experts
 REMEDY = Remedy(
     "Multiply all experts in one grouped launch.",
     pytorch="torch.nn.functional.grouped_mm does that.",
-    llama_cpp="upgrade, or build with -DGGML_CUDA_FORCE_MMQ=ON and without GGML_CUDA_FORCE_CUBLAS.",
 )
 
 
