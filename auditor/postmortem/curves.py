@@ -103,6 +103,7 @@ class _Curve:
     def missing_from(self, other: "_Curve") -> Column:
         """For each point, whether the other run avoids its path at nearby sizes, beyond what chance explains."""
         missing = np.zeros(len(self.points), bool)
+        our_sizes, other_sizes = np.unique(self.size), np.unique(other.size)
         for route, rows in self.rows_of_route.items():
             sizes = self.size[rows]
             # A path serves a range of sizes, so only the range that it is seen to serve is evidence.
@@ -111,7 +112,7 @@ class _Curve:
             their_sizes = other.size[other.rows_of_route.get(route, [])]
             on_path, ours, theirs, theirs_on_path = (
                 np.searchsorted(each, high, "right") - np.searchsorted(each, low)
-                for each in (sizes, self.size, other.size, their_sizes)
+                for each in (np.unique(sizes), our_sizes, other_sizes, their_sizes)
             )
             missing[rows] = (theirs_on_path == 0) & ((ours / (ours + theirs)) ** on_path < CHANCE)
         return missing
@@ -119,7 +120,7 @@ class _Curve:
 
 def compare(ours: list[Point], theirs: list[Point], families: list[str]) -> Comparison:
     """Pairs are weighted as the run before ran them. `families` has the family of each route."""
-    before, after = _Curve(ours), _Curve(theirs)
+    before, after = _Curve(ours), _Curve(_merged(theirs))
     pairs = [
         pair
         for size, points in before.at_size.items()
@@ -151,6 +152,17 @@ def compare(ours: list[Point], theirs: list[Point], families: list[str]) -> Comp
     return Comparison(pairs, unmatched)
 
 
+def _merged(points: list[Point]) -> list[Point]:
+    """One point for each size and route, however many kinds of step it comes from."""
+    merged: dict[tuple[float, int], Point] = {}
+    for point in points:
+        first = merged.setdefault((point.size, point.route), point)
+        if first is not point:
+            totals = first._replace(repeats=first.repeats + point.repeats, time_ns=first.time_ns + point.time_ns)
+            merged[point.size, point.route] = totals
+    return list(merged.values())
+
+
 def estimated(ours: Point, nearest: Point, after_ns: float) -> Pair:
     sizes = with_weight_of(ours.group.shape.hull, nearest.group.shape.hull)
     routes = ours.route, nearest.route
@@ -162,11 +174,12 @@ def estimated(ours: Point, nearest: Point, after_ns: float) -> Pair:
 def _at_one_size(ours: list[Point], theirs: list[Point]) -> list[Pair]:
     """Where both runs mix the same paths at one size, each path is compared with itself."""
     same_mix = len(theirs) > 1 and {point.route for point in ours} == {point.route for point in theirs}
+    as_often = sum(point.repeats for point in ours) == sum(point.repeats for point in theirs)
+    basis = Basis.OBSERVED if as_often and not same_mix else Basis.SCALED
     pairs = []
     for point in ours:
         others = [other for other in theirs if other.route == point.route] if same_mix else theirs
         count = sum(other.repeats for other in others)
-        basis = Basis.OBSERVED if count == point.repeats else Basis.SCALED
         for other in others:
             share = other.repeats / count
             sizes = with_weight_of(point.group.shape.hull, other.group.shape.hull)

@@ -64,8 +64,9 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
         tokens_per_s = times.tokens_per_s(time_ns)
         return f"{tokens_per_s:,.0f}" if tokens_per_s else ""
 
+    other = "other" if len(phases) > 1 else "all"  # steps of no known phase
     rows = [
-        (f"{phase.phase or 'unknown'} {run}", times)
+        (f"{phase.phase or other} {run}", times)
         for phase in phases
         for run, times in (("before", phase.before), ("after", phase.after))
         if times
@@ -79,9 +80,7 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
         "wall tok/s": [rate(times, times.wall_ns) for _, times in rows],
     }
     speedups = [
-        f"{phase.phase or 'unknown'} {_spread(phase.speedup, '{:.2f}'.format, 'x')}"
-        for phase in phases
-        if phase.speedup
+        f"{phase.phase or other} {_spread(phase.speedup, '{:.2f}'.format, 'x')}" for phase in phases if phase.speedup
     ]
     return table(columns, ["phase"], f"Speed-up of like steps on the GPU: {', '.join(speedups)}." if speedups else "")
 

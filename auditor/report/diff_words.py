@@ -74,6 +74,8 @@ def rank_name(diff: Diff, device: DeviceDiff) -> str:
         return rank.file
     if len({each.device for each in ranks}) == len(ranks):
         return f"device {rank.device}"
+    if len({each.process for each in ranks}) == len(ranks):
+        return f"pid {rank.process}"
     return str(rank)
 
 
