@@ -88,7 +88,7 @@ def plan_course(
         total.launches += group.launches
         total.main_ns += sum(part.time_ns for part in parts)
         total.total_ns += sum(part.total_ns for part in parts)
-    ranges = []
+    ranges: list[_Range] = []
     for weight, sizes in sorted(weights.items(), key=lambda item: -_time_ns(item[1].values())):
         takers = [engine for engine in engines if engine.takes(replace(weight.problem, m=max(sizes)), weight.gpu)]
         if not takers:

@@ -172,8 +172,5 @@ def from_tables(places: Sequence[File], arch: str, weights: Iterable[tuple[int, 
         raise InputError("--tables: give it twice, for the old tables and then the new")
     (compare,) = (module.compare_tables for module in libraries.parts("engine") if hasattr(module, "compare_tables"))
     contrasts, faults = compare(*places, arch, list(weights), sizes or TABLE_SIZES)
-    jobs = [
-        Job(problem, *(Choice(path.label, path, candidate) for path, candidate in (old, new)))
-        for problem, old, new in contrasts
-    ]
+    jobs = [Job(problem, Choice("old", *old), Choice("new", *new)) for problem, old, new in contrasts]
     return Plan(jobs, faults)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path as File
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from auditor.kernels.problem import FLOATS, Problem
 from auditor.libraries.engines import Bound, Candidate, Engine, Twin
@@ -35,7 +35,7 @@ class TunableOp(Engine):
     def bind(self, candidate: Candidate, problem: Problem, operands: Operands, out: Tensor) -> Bound:
         import torch
 
-        tunable = torch.cuda.tunable
+        tunable: Any = torch.cuda.tunable  # its annotations give one result where it returns them all
 
         def launch() -> None:
             tunable.enable(True)
