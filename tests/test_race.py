@@ -16,7 +16,7 @@ from auditor import frameworks
 from auditor.api import replaying
 from auditor.libraries import number_type
 from auditor.libraries.aiter.tables_json import BLOCKSCALE, TritonTables
-from auditor.model.bounds import Shape
+from auditor.model.bounds import Bounds, Shape
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
 from auditor.model.group import Group, Rank
@@ -100,6 +100,14 @@ def test_a_switch_is_told_from_a_change_of_dispatch(race, tmp_path):
         (200, "machete"),
         (1000, "machete"),
     ]
+
+
+@pytest.mark.usefixtures("vllm")
+def test_a_weight_known_only_to_a_tile_is_raced_and_gets_no_rule(race):
+    (flagged,) = marlin_run([1000])
+    flagged.gemm = replace(W4A16, shape=Shape.of("grid", m=1000, n=Bounds(241, 256), k=256))
+    result = race([flagged])
+    assert (result.rows[0].n, result.remedies[0].engine, result.fixes) == (256, "machete", {})
 
 
 @pytest.mark.usefixtures("vllm")

@@ -1,7 +1,7 @@
 """The files that put a race's remedies to use: tuning tables, and a policy that guards the switches."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +40,8 @@ def make(race: Race, heats: Sequence[Heat], track: Track) -> dict[str, str]:
     tabled = [
         remedy for remedy in race.remedies if remedy.kind is Kind.TABLE and TABLES[remedy.engine].checked_in in written
     ]
-    if rules := [*_switch_rules(race), *(_table_rule(race, remedy) for remedy in tabled)]:
+    inexact = {heat.row.weight for heat in heats if not heat.leg.has_exact_weight}
+    if rules := [*_switch_rules(race, inexact), *(_table_rule(race, remedy) for remedy in tabled)]:
         policy: dict[str, Any] = {
             "version": 1,
             "name": f"Winners of a race on {race.gpu}",
@@ -81,9 +82,9 @@ def _table_rule(race: Race, remedy: Remedy) -> dict[str, Any]:
     }
 
 
-def _switch_rules(race: Race) -> Iterator[dict[str, Any]]:
+def _switch_rules(race: Race, left_out: Collection[tuple]) -> Iterator[dict[str, Any]]:
     """For each weight, a rule that demands its best switch's kernels over the ranges of M in which they won."""
-    guarded = set()
+    guarded = set(left_out)
     for remedy in race.remedies:
         if remedy.kind not in (Kind.SWITCH, Kind.SWITCH_AND_TABLE):
             continue

@@ -47,7 +47,12 @@ class Leg:
     launches: int  # this and the times are of the whole range of M
     main_ns: int
     total_ns: int
-    is_exact: bool
+
+    @property
+    def has_exact_weight(self) -> bool:
+        """Tables and rules go by N and K, so none can be made without this."""
+        _, n, k = self.at_m.example.shape.hull
+        return bool(n.value and k.value)
 
 
 @dataclass
@@ -196,7 +201,6 @@ class _Range:
             launches=sum(total.launches for _, total in self.sizes),
             main_ns=sum(total.main_ns for _, total in self.sizes),
             total_ns=running_ns[-1],
-            is_exact=example.shape.exact is not None,
         )
 
 

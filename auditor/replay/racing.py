@@ -19,6 +19,7 @@ from auditor.replay.track import Progress, Track
 from auditor.replay.worker import Failed
 
 BEAMS = (2, 1, 1, 1, 1)  # how many of an engine's leaders each round of the search climbs from
+INEXACT = "The shape is one point within the trace's bounds. Tables and rules need N and K exactly, from --model."
 Fresh = dict[Heat, list[Candidate]]
 
 
@@ -64,7 +65,7 @@ def _row(leg: Leg, engines: Sequence[Engine]) -> RaceRow:
         engines=[engine.name for engine in engines if engine.takes(problem, leg.gpu)],
         experts=problem.experts or None,
         top_k=problem.top_k if problem.experts else None,
-        notes=[] if leg.is_exact else ["The shape is one point within the trace's bounds; --model makes it exact."],
+        notes=[] if leg.at_m.example.shape.exact else [INEXACT],
     )
 
 

@@ -37,15 +37,16 @@ def _reachable(row: RaceRow, leg: Leg) -> Iterator[tuple[Kind, Entry]]:
     for engine in dict.fromkeys(entry.engine for entry in finalists):
         own = [entry for entry in finalists if entry.engine == engine]  # fastest first
         stock = [entry for entry in own if entry.stock]
+        has_tables = engine in TABLES and leg.has_exact_weight
         if ran and ran.engine == engine:
             yield from ((Kind.BUILD, entry) for entry in stock if entry.build != ran.build)
-            if engine in TABLES:
+            if has_tables:
                 yield Kind.TABLE, next((entry for entry in own if entry.verdict == "faster"), ran)
         elif engine in SWITCHES:
             yield from ((Kind.SWITCH, entry) for entry in stock[:1])
-            if engine in TABLES:
+            if has_tables:
                 yield Kind.SWITCH_AND_TABLE, own[0]
-        elif engine in TABLES and own[0].verdict == "faster":
+        elif has_tables and own[0].verdict == "faster":
             share = leg.at_m.main_ns / leg.main_ns if TABLES[engine].exact else 1
             best = own[0]
             saving_ns, main_saving_ns = round(best.saving_ns * share), round(best.main_saving_ns * share)
