@@ -1,37 +1,29 @@
 """Tuning tables under the names and in the form that vLLM and SGLang load, in which the nearest key wins."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from importlib import metadata
 
 from auditor.kernels.problem import Problem
 from auditor.libraries.engines import Settings, Tables, Tuned
+from auditor.libraries.triton_gemms.tables import blockwise_file
+from auditor.libraries.triton_gemms.tables_experts import expert_file
+from auditor.libraries.triton_gemms.tables_nearest import USUAL_BLOCK, Engine, Variant
 from auditor.model.gpu import Gpu
 
 
-def _device(gpu: Gpu) -> str:
-    return re.sub(r"[\s/]+", "_", gpu.name)
-
-
-def _suffix(problem: Problem, block_shape: str) -> str:
-    dtype = ",dtype=fp8_w8a8" if problem.dtype == "fp8" else ""
-    return f"{dtype},block_shape={block_shape}.json" if problem.scaling == "block" else f"{dtype}.json"
-
-
 def _blockwise_names(problem: Problem, gpu: Gpu) -> list[str]:
-    stem = f"N={problem.n},K={problem.k},device_name={_device(gpu)}"
-    return [f"vllm/{stem}{_suffix(problem, '[128,128]')}", f"sglang/{stem}{_suffix(problem, '[128, 128]')}"]
+    return [f"{engine}/{blockwise_file(gpu.name, problem.n, problem.k, engine)}" for engine in Engine]
 
 
 def _moe_names(problem: Problem, gpu: Gpu) -> list[str]:
-    stem = f"E={problem.experts},N={problem.n // 2},device_name="
-    vllm_device = "NVIDIA_H200" if "H200" in _device(gpu).split("_") else _device(gpu)
-    triton_folder = "triton_" + metadata.version("triton").partition("+")[0].replace(".", "_")
+    variant = Variant("fp8_w8a8" if problem.dtype == "fp8" else "", USUAL_BLOCK if problem.scaling == "block" else None)
+    triton_version = metadata.version("triton").partition("+")[0].replace(".", "_")
+    folders = {Engine.VLLM: "vllm", Engine.SGLANG: f"sglang/configs/triton_{triton_version}"}
     return [
-        f"vllm/{stem}{vllm_device}{_suffix(problem, '[128,128]')}",
-        f"sglang/configs/{triton_folder}/{stem}{_device(gpu)}{_suffix(problem, '[128, 128]')}",
+        f"{folder}/{expert_file(gpu.name, problem.experts, problem.n // 2, variant, engine)}"
+        for engine, folder in folders.items()
     ]
 
 
