@@ -64,3 +64,14 @@ def test_sglangs_swapped_tile_is_flagged_only_above_256_tokens(tmp_path, token_t
     name = next(each.name for each in read_trace(trace("sglang-sm120")).signatures if "C<32>" in normalise(each.name))
     write(path := tmp_path / "trace.sqlite", [Launch(name, (token_tiles, 272, 1), (384, 1, 1), 100)], gpu("sm120", 188))
     assert auditor.audit(path, "sm120.yaml").findings["rule"].tolist() == rules
+
+
+def test_an_old_ggml_quantiser_with_swapped_axes_gives_no_wrong_m(tmp_path):
+    layer = [
+        Launch("void rms_norm_f32<1024>(float const*)", (512, 1, 1), (1024, 1, 1)),
+        Launch("void quantize_mmq_q8_1<(mmq_q8_1_ds_layout)1>(float const*)", (8, 512, 1), (128, 1, 1)),
+        Launch("void mul_mat_q<(ggml_type)12, 128, 8, false>(char const*)", (132, 1, 1), (32, 8, 1), 500),
+    ]
+    groups = auditor.audit(write(tmp_path / "trace.sqlite", layer * 8, gpu("sm90"))).groups
+    assert len(groups) and not (groups["m_min"] > 512).any() and not (groups["m_max"] < 512).any()
+    assert not (groups["k_min"] > 4096).any()

@@ -124,6 +124,8 @@ def _mmq(args: list[str], launch: Signature, gpu: Gpu) -> Kernel:
     stream_k = not has_grid_of_tiles if follows_warps else None
     path = Path("ggml-mmq", label, tile_m=tile_m, tile_n=tile_n, warps=warps, stream_k=stream_k)
     gemm = _problem(*args[:1])
+    if len(numbers) > 1:  # the quantiser of such a build has M along x or along y, under one name
+        gemm = replace(gemm, x=Operand(gemm.x.type))
     if not (has_grid_of_tiles and tile_m and tile_n and launch.has_axes):
         return Kernel(Role.GEMM, path, gemm)
     if len(args) == 6 and "ggml_prec" in args[3]:
