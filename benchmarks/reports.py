@@ -1,5 +1,6 @@
 """CPU time and size of each output format on constructed audits: `python benchmarks/reports.py [CASE...]`."""
 
+import gc
 import sys
 import time
 
@@ -18,9 +19,7 @@ from auditor.policy.judgement import Judgement
 from auditor.results.audit import Audit
 from auditor.results.request import Request
 from auditor.shapes.reduced import RankRun, Run, Steps
-from auditor.suspects import Survey
-from auditor.suspects.headroom import Headroom
-from auditor.suspects.rates import Rates
+from auditor.suspects import survey
 
 GPU = Gpu.of("NVIDIA H100 80GB HBM3", "sm90", 132)
 PATHS = [Path("custom", f"tile-{2**power}") for power in range(14)]
@@ -53,13 +52,12 @@ def constructed_rank(number, weights, sizes, steps):
 
 def constructed_audit(ranks, weights, sizes, steps):
     each = [constructed_rank(number, weights, sizes, steps) for number in range(ranks)]
-    groups = [group for rank in each for group in rank.groups]
-    rates = Rates(groups)
     runs = [Run(rank.rank.file, "constructed", [rank], [], []) for rank in each]
-    return Audit(Request(), runs, [], Judgement(), Survey([], 0, rates, Headroom(groups, rates, [])))
+    return Audit(Request(), runs, [], Judgement(), survey(each, Judgement()))
 
 
 if __name__ == "__main__":
+    gc.set_threshold(500_000)  # as the command line does
     for case in sys.argv[1:] or CASES:
         audit = constructed_audit(*CASES[case])
         for format in ("table", "md", "csv", "json", "html"):

@@ -18,8 +18,9 @@ def test_installed_package_runs_the_main_job(tmp_path, monkeypatch, origin):
     monkeypatch.delenv("PYTHONPATH", raising=False)  # it may lead back to the checkout
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "auditor", source / "auditor", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "rules", "kernels"):
+    for name in ("pyproject.toml", "README.md", "rules"):
         shutil.copy(ROOT / name, source, follow_symlinks=False)
+    shutil.copytree(ROOT / "kernels", source / "kernels", symlinks=True)
     if origin == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", source)
         (requirement,) = (source / "dist").glob("*.whl")

@@ -86,6 +86,13 @@ def test_a_report_for_others_names_no_directory(tmp_path, format):
     assert f"audit {options} --replay --only swap-ab-only-small-m" in out and f"audit race {options}" in out
 
 
+def test_a_folder_of_traces_is_not_named_either(cli, tmp_path):
+    (folder := tmp_path / "secret").mkdir()
+    shutil.copy(SAMPLES / "constructed/gfx1250/trace.sqlite", folder)
+    out = cli(folder, "-f", "md").out
+    assert "secret" not in out and "audit . --replay" in out
+
+
 def test_a_finding_s_replay_command_reads_the_same_files(cli):
     arguments = [str(SAMPLES / "vllm-before.sqlite.xz"), "--model", str(SAMPLES / "vllm.config.json"), "--tp", "1"]
     (finding,) = cli(*arguments, "-f", "json").json["findings"]

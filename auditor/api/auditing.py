@@ -73,4 +73,6 @@ def _request(traces: list[Path], rules: list[Path] | None, tables: list[Path], r
     given = [*map(str, traces), *(value for name, value in options if name in _FILE_OPTIONS)]
     files = [name for name in given if Path(name).is_absolute() or Path(name).exists()]  # a Hub id stays whole
     short = dict(zip(files, short_names(as_paths(files)), strict=True))
+    if len(traces) == 1 and traces[0].is_dir():  # its name is needed only to tell it from another folder
+        short[str(traces[0])] = "."
     return Request(tuple(map(str, traces)), tuple(options), short)

@@ -86,7 +86,8 @@ def has_headroom(audit: Audit) -> bool:
 
 def subject(audit: Audit) -> str:
     """The trace and its GPU."""
-    source = audit.runs[0].file if len(audit.runs) == 1 else count(len(audit.runs), "trace")
+    first, *rest = (run.file for run in audit.runs)
+    source = f"{first} and {count(len(rest), 'more trace')}" if len(rest) > 1 else " and ".join([first, *rest])
     gpus = ", ".join(sorted({str(each.rank.gpu) for each in audit.ranks})) or "no GPU work"
     return f"{source}: {gpus}, {len(audit.ranks)} ranks" if len(audit.ranks) > 1 else f"{source}: {gpus}"
 

@@ -1,11 +1,12 @@
 """An audit as DataFrames."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from auditor.model.group import Group
 from auditor.policy.findings import Finding
@@ -33,18 +34,26 @@ LAUNCH_COLUMNS = [
 _OWN_COLUMNS = ("start_ns", "duration_ns", "helper_ns", "stream", "step")  # a launch's; the rest are its group's
 _TEXT_COLUMNS = ("family", "path", "dtype", "shape_source", "file", "kernel", "site", "phase")
 _TYPES = {
-    **dict.fromkeys((*BOUNDS_COLUMNS, "batch", "tokens", "recoverable_ns", "headroom_ns"), "Int64"),
-    **dict.fromkeys(("experts", "top_k", "tile_m", "tile_n"), "Int32"),
-    **dict.fromkeys((*RATE_COLUMNS, "rows_per_expert"), "float64"),
+    **dict.fromkeys((*BOUNDS_COLUMNS, "batch", "tokens", "recoverable_ns", "headroom_ns"), pa.int64()),
+    **dict.fromkeys(("experts", "top_k", "tile_m", "tile_n"), pa.int64()),
+    **dict.fromkeys((*RATE_COLUMNS, "rows_per_expert"), pa.float64()),
 }
+_NULLABLE = {pa.int64(): pd.Int64Dtype()}
 
 
-def from_attributes(records: Iterable[object], columns: Sequence[str]) -> pd.DataFrame:
-    return _frame(list(map(attrgetter(*columns), records)), columns)
+def from_attributes(records: Sequence[object], columns: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: _column(name, list(map(attrgetter(name), records))) for name in columns})
 
 
 def _frame(rows: Sequence[Sequence], columns: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=columns).astype({name: _TYPES[name] for name in columns if name in _TYPES})
+    return pd.DataFrame({name: _column(name, [row[index] for row in rows]) for index, name in enumerate(columns)})
+
+
+def _column(name: str, values: list) -> pd.Series:
+    """Arrow reads a list of numbers and None several times as fast as pandas does."""
+    if name not in _TYPES:
+        return pd.Series(values)
+    return pa.chunked_array([values], _TYPES[name]).to_pandas(types_mapper=_NULLABLE.get)
 
 
 def findings(found: Sequence[Finding], survey: Survey) -> pd.DataFrame:

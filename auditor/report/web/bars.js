@@ -2,6 +2,8 @@
 
 const MAX_BARS = 16;
 const MAX_SITES = 40;
+const NAMES_PX = 200;
+const END_TEXT_PX = 160;
 const BAR_HINT = "Times are observed; reach and headroom are estimated. Click a bar to filter.";
 
 const namesAxis = names => ({
@@ -45,11 +47,12 @@ function bars(totals, xaxis = "x", inLegend = new Set()) {
   ];
 }
 
-/** Leaves room for the text at a bar's end. */
-const barAxis = (title, totals, room) => ({
-  ...linearAxis(title),
-  range: [0, (room * Math.max(...totals.map(t => t.ns))) / 1e6],
-});
+/** Leaves room for the text at the longest bar's end, on each of `panels` axes that lie side by side. */
+function barAxis(title, totals, panels) {
+  const panelPx = (document.getElementById("explorer").clientWidth - NAMES_PX) / panels;
+  const barShare = Math.max(1 - END_TEXT_PX / panelPx, 0.2);
+  return {...linearAxis(title), range: [0, Math.max(...totals.map(total => total.ns)) / 1e6 / barShare]};
+}
 
 function barLayout(names) {
   return {
@@ -94,7 +97,7 @@ function plotLayer(view) {
     const number = index ? index + 1 : "";
     const title = phase || (phases.length > 1 ? "other" : "all steps");
     const domain = [index / phases.length, (index + 0.94) / phases.length];
-    layout[`xaxis${number}`] = {...barAxis(`<b>${title}</b>, ms`, totals, 1 + 0.25 * phases.length), domain};
+    layout[`xaxis${number}`] = {...barAxis(`<b>${title}</b>, ms`, totals, phases.length), domain};
     return bars(totals, `x${number}`, inLegend);
   });
   const chart = plot("layer", view, {
@@ -113,7 +116,7 @@ function plotTotals(id, key, view, limit) {
     key,
     limit,
   );
-  const layout = {...barLayout(totals.map(total => total.name)), xaxis: barAxis("ms", totals, 1.3)};
+  const layout = {...barLayout(totals.map(total => total.name)), xaxis: barAxis("ms", totals, 1)};
   const traces = totals.length ? bars(totals) : [];
   filterOnClick(
     plot(id, view, {title: `GEMM time by ${key}`, traces, drawnNs: view.ns, hint: BAR_HINT, layout}),

@@ -2,6 +2,7 @@
 
 const INK = {bad: "#c5303a", unsure: "#e0a030", needed: "#3b6fb6", unknown: "#b8bfcc", grid: "#e8ebf0"};
 const PHASE_INK = {prefill: "#3b6fb6", decode: "#1b9e8f", "": "#8a94a6"};
+const DECADE_PX = 280; // of the window, for a decade that has 2 and 5 labelled too
 const SUBTITLE_CHARACTER_PX = 7;
 
 /** Plotly reads tags in any text. */
@@ -12,7 +13,8 @@ const linearAxis = title => ({title: {text: title}, gridcolor: INK.grid, zerolin
 /** Without a format, Plotly labels 2,000 as 2. Left to choose its ticks, it can crowd nine labels into each decade. */
 function logAxis(title, values) {
   const decades = Math.log10(Math.max(...values) / Math.min(...values));
-  const ticks = decades < 1 ? {} : {dtick: decades < 4.5 ? "D2" : 1};
+  const roomy = decades * DECADE_PX < window.innerWidth;
+  const ticks = decades < 1 ? {} : {dtick: roomy ? "D2" : 1};
   return {...linearAxis(title), type: "log", tickformat: ",~r", ...ticks};
 }
 
@@ -39,7 +41,13 @@ function plot(id, view, {title, traces, drawnNs, leftOut = "", hint, layout}) {
   const holder = document.getElementById(id);
   for (const old of holder.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
   if (!traces.length) {
-    holder.replaceChildren(element("p", `${title}: nothing to draw. ${view.rows.length ? leftOut : ""}`, "note"));
+    holder.replaceChildren(
+      element(
+        "p",
+        `${title}: nothing to draw. ${view.rows.length ? leftOut : "No launch passes the filters."}`,
+        "note",
+      ),
+    );
     return null;
   }
   const covers = `Draws ${duration(drawnNs)}, ${share(drawnNs, WHOLE.ns)} of GEMM time. ${drawnNs < view.ns ? leftOut : ""}`;
