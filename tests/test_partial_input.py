@@ -16,6 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from conftest import FAULTS, SAMPLES, SHARED, needs_shared
+from construct import Launch, gpu, write
 from test_bad_input import change
 from test_readers import ROCPROF
 
@@ -123,8 +124,17 @@ def test_lost_kernels_are_a_gap(export, script, words):
         f"""update {CALLS} set start = min(start, 2000000000) where start < 2.4e9;
             delete from {CALLS} where start > 2e9; delete from {KERNELS} where end > 2e9""",
         f"delete from {CALLS} where start < 1e9",
+        f"delete from {KERNELS} where rowid <= 2",
     ],
-    ids=["whole", "failed call", "graph of copies", "graph capture", "queued at the end", "launched before the start"],
+    ids=[
+        "whole",
+        "failed call",
+        "graph of copies",
+        "graph capture",
+        "queued at the end",
+        "launched before the start",
+        "at the start",
+    ],
 )
 def test_launches_that_need_no_kernel_are_no_gap(export, script):
     change(export, script.replace("1e8", "100000000"))
@@ -348,3 +358,25 @@ def test_other_kernels_at_the_same_times_are_another_run(folder):
     (folder / "rank0.db").write_bytes(PASSING.read_bytes())
     change(folder / "rank0.db", "update StringIds set value = replace(value, 'rms_norm', 'layer_norm')")
     assert len(auditor.audit(folder).runs) == 2
+
+
+@pytest.mark.parametrize(("waited", "gaps"), [(True, 1), (False, 0)])
+@pytest.mark.parametrize("format", ["nsys", "torch"])
+def test_launches_that_the_host_waited_for_were_not_cut_by_the_window(tmp_path, format, waited, gaps):
+    """Ten kernels of 1 ms are launched at once, and five are recorded."""
+    calls = [("cudaLaunchKernel", 10 * i, 5, i) for i in range(1, 11)]
+    if waited:
+        calls.append(("cudaDeviceSynchronize", 200, 10_000, 11))
+    path = tmp_path / "t"
+    if format == "torch":
+        rows = [("cuda_runtime", *call) for call in calls] + [("kernel", "k", 1001 * i, 1000, i) for i in range(1, 6)]
+        events = [{"cat": c, "name": n, "ts": ts, "dur": dur, "args": {"correlation": i}} for c, n, ts, dur, i in rows]
+        path.write_text(json.dumps({"traceEvents": events}))
+    else:
+        write(path, [Launch("k", us=1000)] * 5, gpu("sm90"))
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("insert into StringIds values (8, 'cudaLaunchKernel'), (9, 'cudaDeviceSynchronize')")
+            db.execute(f"create table {CALLS} (nameId, start, end, correlationId, globalTid)")
+            rows = [(9 if "Sync" in n else 8, ts * 1000, (ts + dur) * 1000, i, 1 << 24) for n, ts, dur, i in calls]
+            db.executemany(f"insert into {CALLS} values (?, ?, ?, ?, ?)", rows)
+    assert len(read_trace(path).gaps) == gaps

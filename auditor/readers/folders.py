@@ -17,9 +17,10 @@ _TRACE_SUFFIXES = r"sqlite3?|db|rpd|csv|json|nsys-rep|qdrep"
 _TRACE_NAME = re.compile(rf"\.(({_TRACE_SUFFIXES})(\.(part|partial|tmp|br|lzma|z|enc|gpg))?|tar|tgz|zip|7z|rar)$")
 # What profilers add to a run's name, in each of the files that they write for it.
 _AFTER_RUN_NAME = re.compile(
-    r"((^|_)(kernel_trace|kernel_stats|counter_collection|(hip_api|hip_runtime|marker_api)_trace|results|cuda_gpu_trace))?"
+    r"((^|_)((kernel|hip_api|hip_runtime|marker_api|cuda_gpu)_trace|kernel_stats|counter_collection|results))?"
     rf"(\.stats)?(\.({_TRACE_SUFFIXES}|qdstrm|pftrace))?$"
 )
+# These are not worth a note.
 _NEVER_A_TRACE = re.compile(r"^\.|(\.md|\.html|\.sysinfo\.txt|agent_info\.csv|_api_(trace|stats)\.csv|config\.json)$")
 MTIME_SLACK_S = 2  # FAT's clock is this coarse, and a checkout writes its files in any order
 
@@ -66,8 +67,8 @@ def _folders(top: Path, found: Found) -> Iterator[list[Path]]:
         except OSError as error:
             found.unreadable[folder] = f"cannot list this folder: {error.strerror}"
             continue
-        inner = {entry: None for entry in entries if os.path.isdir(entry)}
-        searched = [each for each in inner if each.name != graph_capture.FOLDER]
+        inner = {entry for entry in entries if os.path.isdir(entry)}
+        searched = [each for each in sorted(inner) if each.name != graph_capture.FOLDER]
         pending += [each for each in searched if not each.name.startswith(".")]
         found.passed_over += [each for each in searched if each.name.startswith(".") and each.name != ".git"]
         yield [entry for entry in entries if entry not in inner]

@@ -192,7 +192,8 @@ def _check_losses(profile: Profile, trace: Trace) -> None:
     columns = {"correlation": _correlations(calls), "time_ns": nanoseconds([call.ts for call in calls])}
     columns["kind"] = np.array([kinds[call.name] for call in calls], np.int8)
     copies = pd.DataFrame({"correlation": _correlations(profile.events["copy"])}).assign(process=0)
-    losses.check_launches(trace, pd.DataFrame(columns).assign(process=0), lambda: copies)
+    last_call_us = max((call.ts + call.dur for call in profile.events["call"]), default=0)
+    losses.check_launches(trace, pd.DataFrame(columns).assign(process=0), lambda: copies, int(last_call_us * 1000))
     losses.check_replays(trace)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from auditor.columns import Column
-from auditor.readers.sqlite import Database, quote
+from auditor.readers.sqlite import CHUNK_ROWS, Database, quote
 from auditor.readers.trace import Trace, frame
 
 # A profiler stops its records of the host and of the GPU a little apart: 1.2 ms at most in the public captures.
@@ -58,11 +58,14 @@ def _no_other_work() -> pd.DataFrame:
     return frame(["process", "correlation"])
 
 
-def check_launches(trace: Trace, calls: pd.DataFrame, other_work: Callable[[], pd.DataFrame] = _no_other_work) -> None:
+def check_launches(
+    trace: Trace, calls: pd.DataFrame, other_work: Callable[[], pd.DataFrame] = _no_other_work, last_call_ns: int = 0
+) -> None:
     """Every launch call has a kernel, unless it was recorded into a graph or the capture's window cut it.
 
     `calls` has process, correlation, time_ns and kind (a Call). `other_work` gives the process and correlation of
-    copies, fills and graphs traced as a whole, which also answer a launch.
+    copies, fills and graphs traced as a whole, which also answer a launch. `last_call_ns` is when the last call of any
+    kind returned, such as a wait for the GPU.
     """
     rows_of, process = dict(_processes(trace)), calls["process"].to_numpy()
     other_work, lost = cache(other_work), 0
@@ -77,7 +80,7 @@ def check_launches(trace: Trace, calls: pd.DataFrame, other_work: Callable[[], p
         others = other_work()
         missing = missing[~missing["correlation"].isin(others.loc[others["process"] == one, "correlation"])]
         missing = missing[~_in_graph_capture(missing, own)]
-        missing = missing[~_cut_by_the_window(missing, own, kernels)]
+        missing = missing[~_cut_by_the_window(missing, own, kernels, last_call_ns)]
         lost += max(len(missing) - int((ids <= 0).sum()), 0)  # a kernel without an id may be any call's
     if lost:
         trace.add_gap(f"The profiler lost kernels: it has none for {lost:,} of the launch calls. {_CURE}")
@@ -152,7 +155,8 @@ def _among(wanted: Column, ids: Column) -> Column:
         return np.zeros(len(wanted), bool)
     ids = ids[_changes(ids)]
     ids.sort(kind="stable")
-    return ids.take(np.searchsorted(ids, wanted), mode="clip") == wanted
+    parts = np.array_split(wanted, len(wanted) // CHUNK_ROWS + 1)  # to keep the indexes small
+    return np.concatenate([ids.take(np.searchsorted(ids, part), mode="clip") == part for part in parts])
 
 
 def _in_graph_capture(missing: pd.DataFrame, calls: pd.DataFrame) -> Column:
@@ -162,7 +166,7 @@ def _in_graph_capture(missing: pd.DataFrame, calls: pd.DataFrame) -> Column:
     return (kinds[passed] == Call.BEGIN_CAPTURE) | (kinds[passed + 1] == Call.END_CAPTURE)
 
 
-def _cut_by_the_window(missing: pd.DataFrame, calls: pd.DataFrame, kernels: pd.DataFrame) -> Column:
+def _cut_by_the_window(missing: pd.DataFrame, calls: pd.DataFrame, kernels: pd.DataFrame, last_call_ns: int) -> Column:
     """Whether each launch came as the capture began or ended, or was then still waiting behind a busy stream.
 
     Correlation ids rise in the order of a process's calls.
@@ -173,9 +177,9 @@ def _cut_by_the_window(missing: pd.DataFrame, calls: pd.DataFrame, kernels: pd.D
     last_rows = np.flatnonzero(np.diff(kernels["lane"].to_numpy(), append=-1))
     last = kernels.iloc[last_rows]  # of each stream
     idle_from_ns = (last["start_ns"] + last["duration_ns"]).to_numpy()
-    begin_ns, end_ns = calls["time_ns"].min(), max(calls["time_ns"].max(), idle_from_ns.max())
+    begin_ns, end_ns = calls["time_ns"].min(), max(calls["time_ns"].max(), idle_from_ns.max(), last_call_ns)
     edge_ns = min(MAX_EDGE_NS, MAX_EDGE_SHARE * (end_ns - begin_ns))
-    is_first = (time_ns <= begin_ns + edge_ns) & (time_ns < kernels["start_ns"].min())
+    is_first = (time_ns <= begin_ns + edge_ns) & (ids < kernels["correlation"].min())
     is_last = (time_ns >= end_ns - edge_ns) & (ids > last["correlation"].max())
     # The kernel that was running when the capture ended has no record either.
     is_busy = idle_from_ns >= end_ns - edge_ns - kernels["duration_ns"].max()

@@ -87,13 +87,13 @@ def _kernels(db: Database) -> Trace:
 
 def _read_calls(db: Database, trace: Trace) -> None:
     calls = _calls(db, with_threads=bool(trace.texts))
-    losses.check_launches(trace, calls, lambda: _other_work(db))
+    losses.check_launches(trace, calls, lambda: _other_work(db), _last_call_ns(db))
     if trace.texts:
         trace.calls, trace.nodes = calls[CALL_COLUMNS], _nodes(db)
 
 
 def _calls(db: Database, with_threads: bool) -> pd.DataFrame:
-    """The calls that launch kernels or capture graphs, with their `kind`. One that failed, or has no name, is OTHER."""
+    """The calls that launch kernels or capture graphs, with their `kind`. One that failed, or lacks an id, is OTHER."""
     columns = {"correlation": Stored("correlationId", 0), "thread": Stored("globalTid", 0), "time_ns": Stored("start")}
     columns |= {"name": Stored("nameId", NO_NAME), "status": Stored("returnValue", 0)}
     kinds, among = {}, None
@@ -103,12 +103,21 @@ def _calls(db: Database, with_threads: bool) -> pd.DataFrame:
 
     def described(chunk: Chunk) -> Chunk:
         kind = losses.kind_column(chunk["name"], kinds)
-        kind[(chunk["status"] != 0) | (chunk["correlation"] == 0)] = Call.OTHER
+        kind[(chunk["status"] != 0) | (chunk["correlation"] == 0) | (chunk["thread"] == 0)] = Call.OTHER
         chunk |= {"kind": kind, "process": _process(chunk["thread"])}
         return {name: chunk[name] for name in kept}
 
     kept = [name for name in (*CALL_COLUMNS, "kind") if with_threads or name != "thread"]
     return joined(map(described, db.scan(CALLS, columns, among)), kept, db.most_rows(CALLS))
+
+
+def _last_call_ns(db: Database) -> int:
+    """Calls are stored nearly in order, so the last rows spare a scan."""
+    if "end" not in db.column_names(CALLS):
+        return 0
+    return db.rows(f"select ifnull(max(end + 0), 0) from (select end from {CALLS} order by rowid desc limit 1000)")[0][
+        0
+    ]
 
 
 def _other_work(db: Database) -> pd.DataFrame:
