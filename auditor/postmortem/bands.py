@@ -7,8 +7,9 @@ from enum import StrEnum
 from functools import cached_property
 
 from auditor.model.bounds import Bounds, Box, hull
+from auditor.postmortem.noise import DRIFT, SHAPE_DRIFT
 from auditor.postmortem.pairs import Basis, Pair
-from auditor.postmortem.split import DRIFT, SHAPE_DRIFT, Split
+from auditor.postmortem.split import Split
 
 MAX_DETAILED_ROWS = 40  # about as long as a table in a pull request gets
 MAX_SPREAD = 1.5  # speed-ups further apart than this get a row each

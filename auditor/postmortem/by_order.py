@@ -1,5 +1,7 @@
 """Compares launch against launch, where both runs are the same sequence of GEMMs."""
 
+from functools import cache
+
 import numpy as np
 
 from auditor.columns import Column, distinct
@@ -71,7 +73,7 @@ def _aligned(before: RankRun, after: RankRun, routes: Routes, part: slice, scale
     before_ns, after_ns = np.bincount(codes, our_ns), np.bincount(codes, their_ns)
     stretch = 1 if scale == 1 else len(ours.gemm_ns) / len(our_ns)
     basis = Basis.OBSERVED if stretch == 1 else Basis.SCALED
-    alike = _correlation(our_ns, their_ns) >= MIN_CORRELATION or same_other_kernels(before, after)
+    alike = cache(lambda: _correlation(our_ns, their_ns) >= MIN_CORRELATION or same_other_kernels(before, after))
 
     pairs = []
     spare_ns = MAX_STRAY_SHARE * our_ns.sum() * stretch
@@ -84,7 +86,7 @@ def _aligned(before: RankRun, after: RankRun, routes: Routes, part: slice, scale
             spare_ns -= old_ns
             if spare_ns < 0:
                 return None
-        elif alike or _known_alike(old, new):
+        elif _known_alike(old, new) or alike():
             pairs.append(Pair(old, new, sizes, launches, old_ns, new_ns, (routes.before[i], routes.after[j]), basis))
 
     residual_ns = their_ns - our_ns - ((after_ns - before_ns) / counts)[codes]

@@ -11,7 +11,8 @@ import numpy as np
 
 from auditor.columns import Column, distinct
 from auditor.libraries.names import CACHED_NAMES, identifier, normalise
-from auditor.postmortem.split import DRIFT, KERNEL_PARTS
+from auditor.postmortem.noise import DRIFT
+from auditor.postmortem.split import KERNEL_PARTS
 from auditor.shapes.timeline import OtherTimes
 
 LEAST_SHARE = 0.005  # of the GPU's work; a smaller change would not show in a percentage

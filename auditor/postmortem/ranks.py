@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from auditor.postmortem.split import DRIFT, WORK, Split, mean
+from auditor.postmortem.noise import DRIFT
+from auditor.postmortem.split import WORK, Split, mean
 from auditor.shapes.timeline import Timeline
 
 

@@ -1,16 +1,15 @@
-"""Both runs' time by cause, and how much of each change may be noise."""
+"""Both runs' time by cause."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from auditor.columns import Column
-from auditor.postmortem import by_step
-from auditor.postmortem.pairs import Basis, Pair, Pairing, timeline_of
+from auditor.postmortem import noise
+from auditor.postmortem.noise import DRIFT, LEAST_CHANGE
+from auditor.postmortem.pairs import Pair, Pairing, timeline_of
 from auditor.shapes.reduced import RankRun
-from auditor.shapes.timeline import OtherTimes, Part, Timeline
+from auditor.shapes.timeline import Part, Timeline
 
 CAUSES = {
     "path-change": "shapes that changed path",
@@ -35,15 +34,6 @@ KERNEL_PARTS = {
     "other-kernels": Part.OTHER_KERNELS,
     "hidden-graphs": Part.HIDDEN_GRAPHS,
 }
-
-# Between two H100 captures of one build, the same GEMMs differ by up to 5%, and all the work by 1 to 2%.
-DRIFT = 0.05
-SHAPE_DRIFT = 0.2  # single shapes differ by up to 10%
-LEAST_CHANGE = 0.02
-STANDARD_ERRORS = 2
-# Attention follows the lengths of the contexts, which no trace shows. Between the halves of one capture, it differs by
-# up to a third in like steps.
-CONTEXT_DRIFT = 0.5
 
 
 @dataclass(frozen=True)
@@ -105,25 +95,26 @@ def split(before: RankRun, after: RankRun, pairing: Pairing, waited: tuple[float
     old = _weighted(timeline_of(before), pairing.before_weights)
     new = _weighted(timeline_of(after), pairing.after_weights)
     new[Part.GEMM] = pairing.after_gemm_ns
-    chance_ns = _chance_ns(before, after, pairing)
-    least_ns = LEAST_CHANGE * min(old[: Part.IDLE_IN_STEPS].sum(), new[: Part.IDLE_IN_STEPS].sum())
+    changed = [pair for pair in pairing.pairs if pair.path_changed]
+    kept = [pair for pair in pairing.pairs if not pair.path_changed]
+    old_paired_ns, new_paired_ns = _times_ns(pairing.pairs)
+    old_mix_ns, new_mix_ns = old[Part.GEMM] - old_paired_ns, new[Part.GEMM] - new_paired_ns
+
+    chance_ns = noise.chance_ns(before, after, pairing)
+    if not pairing.same_work:  # another mix of shapes may move other kernels twice as far as it moves the GEMMs
+        others = list(KERNEL_PARTS.values())
+        chance_ns[others] += 2 * old[others] * abs(new_mix_ns - old_mix_ns) / max(old[Part.GEMM], 1)
+    least_ns = float(LEAST_CHANGE * min(old[: Part.IDLE_IN_STEPS].sum(), new[: Part.IDLE_IN_STEPS].sum()))
+    path_drift = noise.path_drift(kept, old[Part.GEMM]) if pairing.observed else DRIFT
 
     def change(before_ns: float, after_ns: float, part: Part, drift: float = DRIFT) -> Change:
-        return Change(
-            float(before_ns), float(after_ns), max(math.hypot(drift * before_ns, chance_ns[part]), float(least_ns))
-        )
+        noise_ns = max(math.hypot(drift * before_ns, chance_ns[part]), least_ns)
+        return Change(float(before_ns), float(after_ns), noise_ns)
 
-    changed = _sum([Change(pair.before_ns, pair.after_ns) for pair in pairing.pairs if pair.path_changed])
-    kept = _sum([Change(pair.before_ns, pair.after_ns) for pair in pairing.pairs if not pair.path_changed])
-    path_drift = _path_drift(kept, old[Part.GEMM]) if pairing.observed else DRIFT
-    rest_ns = old[Part.GEMM] - changed.before_ns - kept.before_ns, new[Part.GEMM] - changed.after_ns - kept.after_ns
-    if not pairing.same_work:  # another mix of shapes moves the other kernels about as much as it moves the GEMMs
-        mix = abs(rest_ns[1] - rest_ns[0]) / max(old[Part.GEMM], 1)
-        chance_ns[Part.ATTENTION : Part.IDLE_IN_STEPS] += 2 * mix * old[Part.ATTENTION : Part.IDLE_IN_STEPS]
     causes = {
-        "path-change": change(changed.before_ns, changed.after_ns, Part.GEMM, path_drift),
-        "speed-change": change(kept.before_ns, kept.after_ns, Part.GEMM, _speed_drift(kept, pairing.pairs)),
-        "shape-mix": change(*rest_ns, Part.GEMM),
+        "path-change": change(*_times_ns(changed), Part.GEMM, path_drift),
+        "speed-change": change(*_times_ns(kept), Part.GEMM, noise.speed_drift(kept)),
+        "shape-mix": change(old_mix_ns, new_mix_ns, Part.GEMM),
     }
     causes |= {kind: change(old[part], new[part], part) for kind, part in KERNEL_PARTS.items()}
     old_ns, new_ns = old[Part.COMMUNICATION], new[Part.COMMUNICATION]
@@ -136,63 +127,13 @@ def split(before: RankRun, after: RankRun, pairing: Pairing, waited: tuple[float
     return Split(causes, idle, path_drift)
 
 
+def _times_ns(pairs: list[Pair]) -> tuple[float, float]:
+    """Before and after."""
+    return sum(pair.before_ns for pair in pairs), sum(pair.after_ns for pair in pairs)
+
+
 def _weighted(timeline: Timeline, weights: Column) -> Column:
     """The time of each Part. A pause has nothing to do with the amount of work, so it is never scaled."""
     time_ns = weights[timeline.step_kind] @ timeline.time_ns
     time_ns[Part.PAUSES] = timeline.time_ns[:, Part.PAUSES].sum()
     return time_ns
-
-
-def _chance_ns(before: RankRun, after: RankRun, pairing: Pairing) -> Column:
-    """For each Part, the change that the spread over steps could explain."""
-    ours_ns, like_ns = timeline_of(before).time_ns, pairing.like_steps_ns
-    by_steps = pairing.basis == by_step.BASIS
-    if like_ns is None or by_steps:
-        variance = _variance(before, ours_ns, pairing.before_weights)
-        variance += _variance(after, timeline_of(after).time_ns, pairing.after_weights)
-    else:  # the steps pair one to one, so what they have in common cancels
-        variance = _variance(before, like_ns - ours_ns, pairing.before_weights)
-    if by_steps or not variance[Part.GEMM]:
-        variance[Part.GEMM] += pairing.gemm_variance
-    chance_ns = STANDARD_ERRORS * np.sqrt(variance)
-    if by_steps and _same_attention(timeline_of(before).others, timeline_of(after).others, pairing.before_weights):
-        chance_ns[Part.ATTENTION] += (
-            CONTEXT_DRIFT * _weighted(timeline_of(before), pairing.before_weights)[Part.ATTENTION]
-        )
-    return chance_ns
-
-
-def _same_attention(ours: OtherTimes, theirs: OtherTimes, weights: Column) -> bool:
-    """Whether the costliest attention kernel before also runs after."""
-    time_ns = np.bincount(ours.name, weights[ours.kind] * ours.time_ns * (ours.part == Part.ATTENTION))
-    return bool(time_ns.any()) and ours.names[time_ns.argmax()] in theirs.names
-
-
-def _variance(run: RankRun, time_ns: Column, weights: Column) -> Column:
-    """Of each column's weighted total, from how far the steps of one known size differ among themselves."""
-    step_kind = timeline_of(run).step_kind
-    sized = np.array([*(bool(kind.tokens) for kind in run.steps.kinds), False])[step_kind]
-    kind, time_ns = step_kind[sized], time_ns[sized]
-    steps = np.bincount(kind)[kind]
-    variance = np.zeros(len(Part))
-    for part in Part:
-        deviation_ns = time_ns[:, part] - np.bincount(kind, time_ns[:, part])[kind] / steps
-        variance[part] = ((weights[kind] * deviation_ns) ** 2 * steps / np.maximum(steps - 1, 1)).sum()
-    return variance
-
-
-def _speed_drift(kept: Change, pairs: list[Pair]) -> float:
-    """Drift moves all shapes a little. It does not explain a change that comes mostly from a few that moved far."""
-    far_ns = sum(
-        pair.delta_ns
-        for pair in pairs
-        if abs(pair.delta_ns) > SHAPE_DRIFT * pair.before_ns and not pair.path_changed and pair.basis != Basis.ESTIMATED
-    )
-    return 0 if far_ns * kept.delta_ns > kept.delta_ns**2 / 2 else DRIFT
-
-
-def _path_drift(kept: Change, gemm_ns: float) -> float:
-    """The GEMMs that kept their path show how far these two captures drift, if there are enough of them."""
-    if kept.before_ns <= DRIFT * gemm_ns:
-        return DRIFT
-    return min(max(abs(kept.delta_ns) / kept.before_ns, LEAST_CHANGE), DRIFT)

@@ -23,8 +23,8 @@ def blocks(diff: Diff, full: bool) -> Iterator[Block]:
 
 def _summary(diff: Diff, full: bool) -> Iterator[Block]:
     yield Paragraph(words.lead(diff))
-    if diff.comparable and (idle := words.idle(diff)):
-        yield Paragraph(idle)
+    if diff.comparable:
+        yield Paragraph(words.idle(diff))
     facts = [*words.facts(diff)]
     yield from first_items(facts + diff.gaps + diff.notes, MAX_ROWS if full else len(facts) + BRIEF_ITEMS)
 

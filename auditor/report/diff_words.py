@@ -6,9 +6,10 @@ from auditor.postmortem import by_step
 from auditor.postmortem.device import DeviceDiff
 from auditor.postmortem.diff import Diff
 from auditor.postmortem.gate import Gate, Measure
+from auditor.postmortem.noise import DRIFT, LEAST_CHANGE
 from auditor.postmortem.pairs import timeline_of
 from auditor.postmortem.ranks import Straggler
-from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
+from auditor.postmortem.split import CAUSES, GEMM, WORK, Change, mean
 from auditor.report.words import count, duration, share
 
 IDLE_NAMES = {"in-steps": "inside steps", "between-steps": "between steps", "pauses": "in pauses"}
@@ -22,18 +23,25 @@ def lead(diff: Diff) -> str:
     sentences = [_work(diff), *_gemms(diff.focus)]
     if diff.straggler:
         sentences.append(_straggler(diff, diff.straggler))
+    if diff.focus is not diff:
+        others = mean([device.split for device in diff.devices if device is not diff.focus.devices[0]])
+        took = _relative(others.total(WORK)) if others.main_cause() else "the same time, within noise"
+        sentences.append(f"Elsewhere the work takes {took}.")
     return " ".join(sentences)
 
 
 def idle(diff: Diff) -> str:
-    """Empty where idle time changed by no more than noise."""
     change = diff.split.causes["idle"]
-    if not change.beyond_noise:
-        return ""
-    text = f"The GPU is idle for {duration(abs(change.delta_ns))} {'more' if change.delta_ns > 0 else 'less'}"
-    if parts := [f"{duration(part.delta_ns, '+')} {name}" for name, part in idle_parts(diff).items() if part.delta_ns]:
-        text += f": {', '.join(parts)}"
-    return f"{text}. End to end, the run after takes {_relative(diff.split.total())}."
+    text = "Idle time is the same, within noise"
+    if change.beyond_noise:
+        text = f"The GPU is idle for {duration(abs(change.delta_ns))} {'more' if change.delta_ns > 0 else 'less'}"
+        if parts := [f"{duration(p.delta_ns, '+')} {name}" for name, p in idle_parts(diff).items() if p.delta_ns]:
+            text += f": {', '.join(parts)}"
+    total, pauses = diff.split.total(), diff.split.idle["pauses"]
+    wall = Change(total.before_ns - pauses.before_ns, total.after_ns - pauses.after_ns)
+    scope = "End to end, without pauses" if pauses.before_ns or pauses.after_ns else "End to end"
+    took = _relative(wall) if abs(wall.delta_ns) > LEAST_CHANGE * wall.before_ns else "about as long"
+    return f"{text}. {scope}, the run after takes {took} ({_from_to(diff, wall)})."
 
 
 def idle_parts(diff: Diff) -> dict[str, Change]:
@@ -118,7 +126,9 @@ def _work(diff: Diff) -> str:
     real = split.real_causes()
     if not kind:
         despite = f", though {_causes(diff.focus, real[:3])} moved" if real else ""
-        return f"{subject} takes the same time, within noise ({_from_to(diff, work)}){despite}."
+        small = abs(work.delta_ns) <= DRIFT * work.before_ns
+        verb = "takes the same time, within noise" if small else "changes by no more than noise could explain"
+        return f"{subject} {verb} ({_from_to(diff, work)}){despite}."
     against = [each for each in real if split.causes[each].delta_ns * work.delta_ns < 0]
     despite = f", and despite {_causes(diff.focus, against[:2])}" if against else ""
     through = f"mainly through {_cause(diff.focus, kind)}{despite}"
@@ -177,15 +187,12 @@ def _straggler(diff: Diff, straggler: Straggler) -> str:
 def _method(diff: Diff) -> str:
     bases = " or ".join(sorted({device.pairing.basis for device in diff.devices}))
     text = f"Compared {bases}; {share(diff.matched_share, 1)} of GEMM time has a counterpart."
-    before, after = (
-        min(each) for each in zip(*(device.pairing.compared_shares for device in diff.devices), strict=True)
-    )
     if by_step.BASIS in bases and not diff.observed:
+        before, after = (min(device.pairing.compared_shares[run] for device in diff.devices) for run in (0, 1))
         text += " The schedules differ, so times marked ~ are weighted to the steps before."
         text += f" Like steps hold {share(before, 1)} of the work before, and {share(after, 1)} after."
     elif not diff.observed:
         scale = sum(device.scale for device in diff.devices) / len(diff.devices)
-        text += " Times marked ~ are " + (
-            f"scaled to the work before, by {scale:.3g} in all." if scale != 1 else "estimated."
-        )
+        how = f"scaled to the work before, by {scale:.3g} in all" if scale != 1 else "estimated"
+        text += f" Times marked ~ are {how}."
     return text
