@@ -48,7 +48,6 @@ _ONE_ROW_EACH = {
 }
 # Other libraries reuse those names with other grids. A Triton kernel has no namespace.
 _SAME_GRIDS = re.compile(r"vllm::|flashinfer::|sgl_hip::|^rotary_embedding_kernel<|^\w+$|^\w*scaled_fp8_quant")
-_VECTORISED_ACTIVATION = re.compile(r"vllm::act_and_mul_kernel<.*&")  # its function is a template argument
 _BETWEEN_STEPS = re.compile(
     r"_(compute_slot_mappings?|prepare_pos_seq_lens|prepare_prefill_inputs|gather_block_tables|post_update"
     r"|combine_sampled_and_draft_tokens|topk_topp)_kernel|rejection_\w*sample_kernel|eagle_\w+_kernel"
@@ -100,7 +99,7 @@ def _one_row_each(kind: str, name: str, launch: Signature, gpu: Gpu) -> Kernel:
         return replace(kernel, shape=Shape.of("quantiser", m=rows, k=launch.grid[1] * group[-1]))
     if feeds:
         return replace(kernel, shape=Shape.of("quantiser", m=rows))
-    if _VECTORISED_ACTIVATION.match(name) and dtype_in(name) in ("bf16", "fp16"):
+    if name.startswith("vllm::act_and_mul_kernel") and dtype_in(name) in ("bf16", "fp16"):
         return replace(kernel, likely_shape=_activation_width(launch.threads, gpu))
     return kernel
 

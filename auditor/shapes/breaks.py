@@ -89,7 +89,7 @@ def _skipping_nodes(node: Column, rows: Column, in_replay: Column, starts_chain:
 
 
 def _limits(distance: Column, key: Column, keys: int, is_lossy: bool) -> Column:
-    """The longest distance that needs no loss to explain it, for each key. Odd keys count nodes, and even ones calls."""
+    """For each key, the longest distance that needs no loss to explain it. Odd keys count nodes, even ones calls."""
     rows = slice(None) if len(key) <= SAMPLED_ROWS else np.random.default_rng(0).integers(len(key), size=SAMPLED_ROWS)
     sampled, sampled_key = pd.Series(distance[rows].clip(max=1 << 24)), key[rows]
     # Losses only lengthen distances, so in a lossy trace a lower quantile stands for the usual one.

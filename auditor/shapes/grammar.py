@@ -1,8 +1,8 @@
 """Reads the GEMMs between one attention and the next as the end of a layer and the start of another.
 
-A *segment* is written in letters. G is a dense GEMM, E a GEMM of experts, and W one kernel for an expert's whole MLP.
-Between them, N is a norm, a an activation, R a router, X a collective that moves rows, and g a gather of
-the rows to sample; S lies between two steps.
+A *segment* is written in letters. G is a dense GEMM, F one in FP32 in a model of a narrower type, E a GEMM of experts,
+and W one kernel for an expert's whole MLP. Between them, N is a norm, a an activation, R a router, X a collective that
+moves rows, and g a gather of the rows to sample; S lies between two steps.
 So a Llama's segment is `GNGaGNG`: the output projection, the MLP, and the next layer's input projection.
 """
 
@@ -20,6 +20,8 @@ _FRONT_WITHOUT_MLP = re.compile(r"[aN]*GN+")
 _MLP = re.compile(r"GaG|GG|GGaG|GaGG")  # gate and up fused or apart; some kernels fuse the activation too
 _TAIL = re.compile(r"N*(GN*){1,8}")
 _INNER = re.compile(r"G{1,4}")
+_LAST_INPUTS = re.compile(r"(?<=N)G{1,8}(?=N*$)")
+MIN_REPEATS = 8  # of a segment that fits no known layer, for it to be part of the model and no accident
 
 
 class Segment(NamedTuple):
@@ -37,7 +39,8 @@ class Spot(NamedTuple):
     takes_tokens: bool = True  # its rows are the layer's tokens, whatever the model
     beside_experts: bool = False
     starts_layer: bool = False
-    variety: str = ""  # tells apart different arrangements of one place
+    arrangement: str = ""  # the letters around it, where a model may fill one place in several ways
+    name: str = ""  # of a site in Place.OTHER
 
     @property
     def is_sole(self) -> bool:
@@ -50,18 +53,86 @@ class Reading(NamedTuple):
     is_sound: bool | None  # None for a segment that is cut off, or lies within one attention
 
 
-def read_segments(counts: Mapping[Segment, int]) -> dict[Segment, Reading]:
-    tails: Counter[str] = Counter()
+_ASIDE = Spot(Place.OTHER, takes_tokens=False, name="other")
+
+
+def read_segments(counts: Mapping[Segment, int], is_lossy: bool) -> dict[Segment, Reading]:
+    plain = {segment: _without_asides(segment) for segment in counts}
+    repeats: Counter[Segment] = Counter()
     for segment, count in counts.items():
-        front = _front(segment) if "S" not in segment.body and segment.closing != NOTHING else None
-        if front and _TAIL.fullmatch(front[1]):
-            tails[front[1].strip("N")] += count
+        repeats[plain[segment][0]] += count
     has_sampler = any("S" in segment.body for segment in counts)
-    return {segment: _read(segment, tails, has_sampler) for segment in counts}
+    # An engine's trace that lost nothing repeats only what its model does.
+    trusted = {segment for segment, count in repeats.items() if count >= MIN_REPEATS and has_sampler and not is_lossy}
+    tails: Counter[str] = Counter()
+    for segment, count in repeats.items():
+        if "S" not in segment.body and segment.closing != NOTHING and (tail := _inputs(segment, segment in trusted)):
+            tails[tail] += count
+    readings = {}
+    for segment, (rest, asides) in plain.items():
+        spots, is_sound = _read(rest, tails, has_sampler)
+        if is_sound is False and rest in trusted:
+            spots, is_sound = _read_in_part(rest, spots)
+        for at in asides:
+            spots.insert(at, _ASIDE)
+        readings[segment] = Reading(spots, is_sound)
+    return readings
+
+
+def _without_asides(segment: Segment) -> tuple[Segment, list[int]]:
+    """A router or a head may be in FP32. Any other such GEMM is no projection, like that of rotary frequencies."""
+    plain = segment._replace(body=segment.body.replace("F", "G"))
+    front = _front(plain._replace(body=plain.body.partition("S")[0]))
+    gemms = list(re.finditer("[GFEW]", segment.body))
+    is_head = re.compile("(?<=[Ng])F[^GF]*S").match
+    asides = [
+        at
+        for at, gemm in enumerate(gemms)
+        if gemm[0] == "F" and at >= (len(front[0]) if front else 0) and not is_head(segment.body, gemm.start())
+    ]
+    dropped = {gemms[at].start() for at in asides}
+    return plain._replace(body="".join(letter for at, letter in enumerate(plain.body) if at not in dropped)), asides
+
+
+def _inputs(segment: Segment, is_trusted: bool) -> str:
+    """The letters of the next layer's input projections."""
+    front = _front(segment)
+    if front and _TAIL.fullmatch(front[1]):
+        return front[1].strip("N")
+    found = _LAST_INPUTS.search(segment.body) if is_trusted else None
+    return found[0] if found else ""
+
+
+def _read_in_part(segment: Segment, spots: list[Spot | None]) -> Reading:
+    """The projections on either side of attention keep their places. The GEMMs that fit none become sites too."""
+    opening, body, closing = segment
+    before, between_steps, _ = body.partition("S")
+    front = _front(Segment(opening, before, closing))
+    if not front and not _FRONT_WITHOUT_MLP.match(body):
+        return Reading(spots, False)
+    spots = list(spots)
+    known = front[0] if front else [_output(opening)]
+    spots[: len(known)] = known
+    if between_steps and re.search("Ng?G[^GEW]*$", before) and _gemms(before) > len(known):
+        spots[_gemms(before) - 1] = Spot(Place.HEAD)
+    if not between_steps and (inputs := _inputs(segment, is_trusted=True)):
+        spots[-_gemms(inputs) :] = _tail(inputs, closing)
+    if not any(spot and spot.starts_layer for spot in spots):
+        spots[_gemms(before) if between_steps and _gemms(before) < len(spots) else -1] = _ASIDE._replace(
+            starts_layer=True
+        )
+    unnamed = [at for at, spot in enumerate(spots) if not spot]
+    for ordinal, at in enumerate(unnamed):
+        spots[at] = _ASIDE._replace(ordinal=ordinal, sharing=len(unnamed), arrangement=body)
+    return Reading(spots, True)
 
 
 def _gemms(letters: str) -> int:
     return sum(map(letters.count, "GEW"))
+
+
+def _output(opening: str) -> Spot:
+    return Spot(Place.RECURRENT_OUT if opening == RECURRENT else Place.ATTENTION_OUT)
 
 
 def _unplaced(letters: str) -> list[Spot | None]:
@@ -71,7 +142,7 @@ def _unplaced(letters: str) -> list[Spot | None]:
 def _read(segment: Segment, tails: Counter[str], has_sampler: bool) -> Reading:
     opening, body, closing = segment
     if opening != NOTHING and closing != NOTHING and _INNER.fullmatch(body):
-        return Reading(list(_several(Place.OTHER, len(body), takes_tokens=False, variety="inner")), None)
+        return Reading(list(_several(Place.OTHER, len(body), takes_tokens=False, name="attention-inner")), None)
     before, between_steps, after = body.partition("S")
     if between_steps and before.endswith("aG"):  # a pipeline stage ends with no norm and no head
         before += "N"
@@ -112,7 +183,7 @@ def _beginning(letters: str, closing: str, tails: Counter[str], is_cut: bool) ->
         return _unplaced(letters)
     ahead = letters[: -len(tail)]
     if not is_cut and ahead.strip("N") == "G":  # a draft model first projects the target's hidden state
-        return [Spot(Place.OTHER, takes_tokens=False, variety="ahead"), *_tail(tail, closing)]
+        return [Spot(Place.OTHER, takes_tokens=False, name="input"), *_tail(tail, closing)]
     return [*_unplaced(ahead), *_tail(tail, closing)]
 
 
@@ -121,13 +192,13 @@ def _tail(letters: str, closing: str) -> list[Spot]:
     place = Place.RECURRENT_IN if closing == RECURRENT else Place.ATTENTION_IN
     reads_norm = [gemm == 0 for block in letters.split("N") for gemm in range(len(block))]
     return [
-        Spot(place, at, len(reads_norm), first or closing == RECURRENT, starts_layer=at == 0, variety=letters)
+        Spot(place, at, len(reads_norm), first or closing == RECURRENT, starts_layer=at == 0, arrangement=letters)
         for at, first in enumerate(reads_norm)
     ]
 
 
-def _several(place: Place, count: int, takes_tokens: bool = True, variety: str = "") -> list[Spot]:
-    return [Spot(place, ordinal, count, takes_tokens, variety=variety) for ordinal in range(count)]
+def _several(place: Place, count: int, takes_tokens: bool = True, name: str = "") -> list[Spot]:
+    return [Spot(place, ordinal, count, takes_tokens, name=name) for ordinal in range(count)]
 
 
 def _front(segment: Segment) -> tuple[list[Spot | None], str] | None:
@@ -136,12 +207,12 @@ def _front(segment: Segment) -> tuple[list[Spot | None], str] | None:
     if opening == NOTHING:
         return None
     letters = re.sub("[Xg]", "", body)
-    out = Spot(Place.RECURRENT_OUT if opening == RECURRENT else Place.ATTENTION_OUT)
+    out = _output(opening)
     found = _FRONT.match(letters)
     if found and (ffn := _feed_forward(found["ffn"] or found["beside"])):
         if "X" in body.rstrip("XNG"):  # a rank's MLP may then hold the tokens of other ranks too
             ffn = [spot._replace(takes_tokens=False) for spot in ffn]
-        absorbed = _several(Place.OTHER, _gemms(found["out"]) - 1, takes_tokens=False, variety="absorbed")
+        absorbed = _several(Place.OTHER, _gemms(found["out"]) - 1, takes_tokens=False, name="attention-absorbed")
         return [*absorbed, out, *ffn], letters[found.end() :]
     # In a hybrid model, a layer may be a mixer alone.
     found = _FRONT_WITHOUT_MLP.match(letters) if RECURRENT in (opening, closing) else None
@@ -161,7 +232,7 @@ def _feed_forward(letters: str) -> list[Spot] | None:
         return None
     spots: dict[int, Spot] = {}
     if len(experts) == 1:
-        spots[experts[0]] = Spot(Place.EXPERTS_IN if letters[experts[0]] == "W" else Place.OTHER)
+        spots[experts[0]] = Spot(Place.EXPERTS_IN) if letters[experts[0]] == "W" else Spot(Place.OTHER, name="experts")
     elif experts:
         spots |= dict(
             zip(experts, [*_several(Place.EXPERTS_IN, len(experts) - 1), Spot(Place.EXPERTS_OUT)], strict=True)
@@ -176,5 +247,6 @@ def _feed_forward(letters: str) -> list[Spot] | None:
     if len(others) > 3:
         return None
     is_router = len(others) == 1 and others[0] < min(experts, default=len(letters))
-    spots |= dict(zip(others, _several(Place.ROUTER if is_router else Place.OTHER, len(others)), strict=True))
+    gates = [Spot(Place.ROUTER)] if is_router else _several(Place.OTHER, len(others), name="gate")
+    spots |= dict(zip(others, gates, strict=True))
     return [spots[at] for at in sorted(spots)] or None

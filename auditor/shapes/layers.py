@@ -7,6 +7,7 @@ import numpy as np
 
 from auditor.columns import Column, distinct_runs, intern, spans
 from auditor.model.kernel import Kernel
+from auditor.model.numbers import FP32, TF32
 from auditor.model.step import Place
 from auditor.shapes.gaps import Gap
 from auditor.shapes.grammar import ATTENTION, NOTHING, RECURRENT, Reading, Segment, Spot, read_segments
@@ -16,7 +17,7 @@ MAX_SEGMENT_GEMMS = 64  # a layer has 4 to 20
 # Past this share of segments that are no layer, the trace is of something else or has lost many kernels, and the
 # rest may look like layers by chance.
 MAX_UNSOUND_SHARE = 0.2
-_LETTERS = "GEW"
+_LETTERS = "GFEW"
 
 
 @dataclass
@@ -45,6 +46,8 @@ def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
     letter_of_signature = np.zeros(len(sequence.signatures), np.int32)
     letter_of_signature[list(sequence.kernels)] = [_letter(kernel) for kernel in sequence.kernels.values()]
     letter = letter_of_signature[sequence.signature[sequence.gemms]]
+    if np.count_nonzero(letter == _LETTERS.index("F")) > len(letter) / 2:
+        letter[letter == _LETTERS.index("F")] = _LETTERS.index("G")
     cuts = np.array([any(cut in each for cut in (ATTENTION, RECURRENT, NOTHING)) for each in marks])[mark]
     starts = np.flatnonzero(cuts[:-1])
     lengths = spans(starts, len(letter))
@@ -70,7 +73,7 @@ def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
     counts: Counter[Segment] = Counter()
     for segment, count in zip(segments, np.bincount(kind).tolist(), strict=True):
         counts[segment] += count
-    readings = read_segments(counts)
+    readings = read_segments(counts, sequence.is_lossy)
     sound, unsound = (sum(counts[each] for each in counts if readings[each].is_sound is side) for side in (True, False))
     repeats_something_else = not sound and any(NOTHING not in (each.opening, each.closing) for each in counts)
     if repeats_something_else or unsound > max(MAX_UNSOUND_SHARE * (sound + unsound), 1):
@@ -80,7 +83,11 @@ def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
 
 
 def _letter(kernel: Kernel) -> int:
-    return _LETTERS.index("W" if kernel.whole_mlp else "E" if kernel.gemm and kernel.gemm.grouped else "G")
+    if kernel.whole_mlp:
+        return _LETTERS.index("W")
+    if kernel.gemm and kernel.gemm.grouped:
+        return _LETTERS.index("E")
+    return _LETTERS.index("F" if kernel.gemm and kernel.gemm.w.type in (FP32, TF32) else "G")
 
 
 def _compact(tokens: Column) -> Column:

@@ -20,7 +20,6 @@ _IN_ORDER = (
     *(Place.MLP_IN, Place.MLP_OUT, Place.EXPERTS_IN, Place.EXPERTS_OUT, Place.HEAD),
 )
 _SITES_EACH_PLACE = 32
-_OTHER_NAMES = {"inner": "attention-inner", "absorbed": "attention-absorbed", "ahead": "input", "": "gate"}
 
 
 class Charged(NamedTuple):
@@ -72,7 +71,7 @@ def _site(context: Context, depths: list[int]) -> Site | None:
     words = ["draft"] if is_draft else []
     if spot.beside_experts:
         words.append("shared")
-    words.append(_OTHER_NAMES[spot.variety] if spot.place == Place.OTHER else spot.place)
+    words.append(spot.name or spot.place)
     if spot.sharing > 1:
         words.append(str(spot.ordinal + 1))
     order = (is_draft * len(_IN_ORDER) + _IN_ORDER.index(spot.place)) * _SITES_EACH_PLACE

@@ -16,9 +16,10 @@ from auditor.model.signature import Signature
 FAMILIES = ("cublas-nvjet", "cublas-xmma", "cublas-cutlass", "cublas-legacy", "cublas-gemv")
 # Whole clusters fill 120 of an H100's 132 SMs or more. A grid that large may be persistent, and hide more tiles.
 SATURATED_SHARE = 0.85
+NARROWEST_TILE = 8
 _NVJET = re.compile(
-    rf"nvjet_(?:(?P<arch>sm\d+)_)?(?P<types>[a-z]+)_(?P<n>\d{{1,4}})x(?P<m>\d{{1,4}})_(?P<k>\d{{1,4}})x(?P<stages>\d\d?)"
-    rf"_(?P<cluster_n>\d\d?)x(?P<cluster_m>\d\d?)(?P<flags>\w*)_(?P<layout>[NT]{{2}})(?P<output>[NT])"
+    r"nvjet_(?:(?P<arch>sm\d+)_)?(?P<types>[a-z]+)_(?P<n>\d{1,4})x(?P<m>\d{1,4})_(?P<k>\d{1,4})x(?P<stages>\d\d?)"
+    r"_(?P<cluster_n>\d\d?)x(?P<cluster_m>\d\d?)(?P<flags>\w*)_(?P<layout>[NT]{2})(?P<output>[NT])"
 )
 _NVJET_TYPES = {"t": BF16, "h": FP16, "s": FP32, "d": FP64, "q": FP8, "r": FP8, "o": FP4, "b": INT8}
 _BLAS_TYPES = {"s": FP32, "h": FP16, "d": FP64, "i": INT8}
@@ -39,15 +40,23 @@ def width(path: Path, launch: Signature, gpu: Gpu, m: int) -> Bounds | None:
 
     NVIDIA does not document this. It holds for every launch whose shape was logged in the H100 and H200 captures.
     """
-    tiled = path.tile_m and path.tile_n and path.cluster_m and path.cluster_n
-    if path.family != "cublas-nvjet" or gpu.arch != "sm90" or not (tiled and gpu.sms and launch.workgroups):
+    if path.family != "cublas-nvjet" or gpu.arch != "sm90" or not (gpu.sms and launch.workgroups):
         return ANY
-    assert path.tile_m and path.tile_n and path.cluster_m and path.cluster_n
-    if path.split_k != 1 or launch.grid[2] > 1:
+    if (
+        not (path.tile_m and path.tile_n and path.cluster_m and path.cluster_n)
+        or path.split_k != 1
+        or launch.grid[2] > 1
+    ):
         return ANY
+    is_saturated = launch.workgroups >= SATURATED_SHARE * gpu.sms
+    # A weight of one row is a vector, which cuBLAS may put on the tile's short side, with M along the long one.
+    if path.tile_m == NARROWEST_TILE:
+        swapped = cdiv(cdiv(m, path.tile_n), path.cluster_n) * path.cluster_n * path.cluster_m
+        if swapped == launch.workgroups or (is_saturated and swapped > launch.workgroups):
+            return ANY
     row_tiles = cdiv(cdiv(m, path.tile_m), path.cluster_m) * path.cluster_m
     columns = Bounds.tiles(cdiv(launch.workgroups, row_tiles), path.tile_n, path.cluster_n)
-    if launch.workgroups >= SATURATED_SHARE * gpu.sms:
+    if is_saturated:
         return Bounds(columns.low)
     return None if launch.workgroups % row_tiles else columns
 

@@ -63,7 +63,8 @@ def with_top_k(context: Context, choices: Collection[int]) -> Shape:
     if not activation or not pairs or activation.elementwise or (context.spot and not context.spot.is_sole):
         return shape
     is_input = activation is context.trail.activation
-    return shape & (activation_input if is_input else activation_output)(activation, pairs)
+    output = activation_output(activation, pairs).narrowed(activation.likely_shape)
+    return shape & (activation_input(activation, output) if is_input else output)
 
 
 def _routing(contexts: list[Context]) -> Routing:
@@ -86,7 +87,7 @@ def _routing(contexts: list[Context]) -> Routing:
 
 
 def _solve(tests: list[_Test], counts: Collection[int]) -> list[tuple[int, int]]:
-    """Every top-k and number of experts that passes all of the tests. The largest steps come first, as they tell most."""
+    """Every top-k and number of experts that passes all of the tests."""
     if not tests:
         return []
     candidates = ((top_k, experts) for top_k in range(1, MAX_TOP_K + 1) for experts in counts if experts >= top_k)

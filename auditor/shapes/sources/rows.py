@@ -25,7 +25,7 @@ def narrow(inference: Inference) -> None:
         elif context.tokens and spot.takes_tokens:
             inference.add(index, _with_rows(context, context.tokens, "step", inference.gpu))
     for (_, spot), members in inference.sites.items():
-        if not spot.takes_tokens and spot.place != Place.OTHER:
+        if not spot.takes_tokens and (spot.place != Place.OTHER or spot.arrangement):
             _try_tokens(inference, members)
 
 
@@ -40,7 +40,7 @@ def _with_rows(context: Context, rows: Bounds, source: str, gpu: Gpu) -> Shape:
     if place == Place.MLP_OUT and context.lead.activation:
         shape &= activation_output(context.lead.activation, m)
     if place == Place.MLP_IN and context.spot and context.spot.is_sole and context.trail.activation:
-        shape &= activation_input(context.trail.activation, m)
+        shape &= activation_input(context.trail.activation, activation_output(context.trail.activation, m))
     launched = as_launched(context, shape)
     # A batched product has more tiles than its M and N account for, and only latent attention has those.
     may_be_batched = place == Place.ATTENTION_IN and context.spot and not context.spot.takes_tokens
@@ -57,9 +57,8 @@ def activation_output(activation: Kernel, rows: int) -> Shape:
     return activation.shape.of_weight()
 
 
-def activation_input(activation: Kernel, rows: int) -> Shape:
-    """N of the GEMM that an activation reads."""
-    output = activation_output(activation, rows)
+def activation_input(activation: Kernel, output: Shape) -> Shape:
+    """N of the GEMM that an activation reads, given K of the GEMM that reads it."""
     if not output or not output.hull.k.bounded:
         return Shape()
     factors = (2,) if activation.gated else (1, 2)

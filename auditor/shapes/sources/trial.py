@@ -32,9 +32,9 @@ def objection(inference: Inference, members: list[int], weight: Weight, ep: int 
         if not gemm.shape:
             return "its kernels' grids show another size"
         library = context.library
-        if library and gemm.shape.exact and not weight.padded:
-            if not library.fits(context.path, gemm, context.launch, inference.gpu):
-                return "its kernel's grid does not fit"
+        is_testable = gemm.shape.exact and not weight.padded
+        if library and is_testable and not library.fits(context.path, gemm, context.launch, inference.gpu):
+            return "its kernel's grid does not fit"
         if limits and least_ns(context, gemm, limits) > context.time_ns / context.launches + CLOCK_ERROR_NS:
             return "it would be faster than the GPU can go"
     return ""
