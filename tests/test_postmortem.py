@@ -92,12 +92,14 @@ def test_another_backend_is_a_change_of_path(before, after, change_ns):
 
 
 def test_expert_backends_win_at_different_m():
-    bands = [band for band in diff("moe-fp8-grouped", "moe-fp8-triton").to_dict()["by_m"] if band["experts"]]
+    result = diff("moe-fp8-grouped", "moe-fp8-triton")
+    bands = [band for band in result.to_dict()["by_m"] if band["experts"]]
 
     def speedup(m):
         return next(band["speedup"] for band in bands if band["m_min"] <= m <= band["m_max"])
 
     assert speedup(256) > 2 and speedup(65536) < 0.7
+    assert "loses for experts at M = 65536" in lead(result)
 
 
 def test_a_tuning_table_changes_the_tile_under_one_name():

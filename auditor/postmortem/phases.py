@@ -33,6 +33,7 @@ class StepTimes:
     busy_ns: int
     wall_ns: int  # with the gaps inside each step and after it
     step_busy_ns: Spread
+    step_wall_ns: Spread
 
     def tokens_per_s(self, time_ns: int) -> float | None:
         return 1e9 * self.tokens / time_ns if self.tokens and time_ns else None
@@ -74,10 +75,12 @@ def _times(run: RankRun, rows: Column) -> StepTimes | None:
     timeline = timeline_of(run)
     tokens = np.array([kind.tokens or 0 for kind in run.steps.kinds])[timeline.step_kind[rows]]
     busy_ns = timeline.time_ns[rows, BUSY].sum(axis=1)
+    wall_ns = timeline.time_ns[rows, : Part.PAUSES].sum(axis=1)
     return StepTimes(
         steps=len(rows),
         tokens=int(tokens.sum()) if tokens.all() else None,
         busy_ns=round(busy_ns.sum()),
-        wall_ns=round(timeline.time_ns[rows, : Part.PAUSES].sum()),
+        wall_ns=round(wall_ns.sum()),
         step_busy_ns=Spread.of(busy_ns),
+        step_wall_ns=Spread.of(wall_ns),
     )

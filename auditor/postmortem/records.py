@@ -134,6 +134,7 @@ def _phase(each: PhaseDiff) -> Record:
 def _step_times(times: StepTimes) -> Record:
     return asdict(times) | {
         "step_busy_ns": times.step_busy_ns._asdict(),
+        "step_wall_ns": times.step_wall_ns._asdict(),
         "tokens_per_busy_s": times.tokens_per_s(times.busy_ns),
         "tokens_per_s": times.tokens_per_s(times.wall_ns),
     }

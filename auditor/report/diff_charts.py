@@ -95,7 +95,7 @@ def _speedups(diff: Diff, pairs: list[Pair], runs: str) -> Chart:
         "Speed-up by M: above 1 the run after wins",
         traces,
         covers,
-        xaxis=log_axis("M (tokens, or token-expert pairs)"),
+        xaxis=log_axis("M (tokens, or token-expert pairs)") | {"nticks": 20},
         yaxis=log_axis(f"time before / time after ({'partly estimated' if estimated else 'observed'})"),
         shapes=[level],
         showlegend=True,
@@ -113,13 +113,13 @@ def _hover(pair: Pair) -> str:
 
 
 def _ranks(diff: Diff, runs: str) -> Chart:
-    parts = {"work": (WORK, BAD), CAUSES["waiting"]: (["waiting"], UNSURE), "idle": (["idle"], NEUTRAL)}
+    parts = {"work": (WORK, COLOURS[0]), CAUSES["waiting"]: (["waiting"], UNSURE), "idle": (["idle"], NEUTRAL)}
     traces = [
         go.Bar(
+            x=[label(rank_name(diff, device)) for device in diff.devices],
             y=[device.split.total(kinds).delta_ns / 1e6 for device in diff.devices],
             name=name,
             marker={"color": colour},
-            hovertext=[label(rank_name(diff, device)) for device in diff.devices],
         )
         for name, (kinds, colour) in parts.items()
     ]

@@ -75,7 +75,7 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
         "phase": [name for name, _ in rows],
         "steps": [f"{times.steps:,}" for _, times in rows],
         "GPU ms a step": [_spread(times.step_busy_ns, ms) for _, times in rows],
-        "wall ms": [ms(times.wall_ns / times.steps) for _, times in rows],
+        "wall ms": [ms(times.step_wall_ns.median) for _, times in rows],
         "GPU tok/s": [rate(times, times.busy_ns) for _, times in rows],
         "wall tok/s": [rate(times, times.wall_ns) for _, times in rows],
     }

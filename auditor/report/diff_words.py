@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.postmortem import by_step
+from auditor.postmortem.bands import Verdict, is_experts
 from auditor.postmortem.device import DeviceDiff
 from auditor.postmortem.diff import Diff
 from auditor.postmortem.gate import Gate, Measure
@@ -10,17 +11,18 @@ from auditor.postmortem.noise import DRIFT, LEAST_CHANGE
 from auditor.postmortem.pairs import timeline_of
 from auditor.postmortem.ranks import Straggler
 from auditor.postmortem.split import CAUSES, GEMM, WORK, Change, mean
-from auditor.report.words import count, duration, share
+from auditor.report.words import count, duration, share, sizes
 
 IDLE_NAMES = {"in-steps": "inside steps", "between-steps": "between steps", "pauses": "in pauses"}
 MOST_WORK = 0.9  # a lead sentence about less says how much
+NOTABLE_SHARE = 0.02  # of the time that changed path; a smaller range of M is left to the tables
 _MEASURES = {Measure.busy: "the GPU's work", Measure.gemm: "GEMM time", Measure.wall: "wall time"}
 
 
 def lead(diff: Diff) -> str:
     if not diff.comparable:
         return f"No verdict: the runs are not comparable. {' '.join(diff.refusals)}"
-    sentences = [_work(diff), *_gemms(diff.focus)]
+    sentences = [_work(diff), *_gemms(diff.focus), *_other_way(diff.focus)]
     if diff.straggler:
         sentences.append(_straggler(diff, diff.straggler))
     if diff.focus is not diff:
@@ -167,6 +169,23 @@ def _gemms(diff: Diff) -> Iterator[str]:
         one_name = all(pair.before.launch.name == pair.after.launch.name for pair in diff.pairs if pair.path_changed)
         how = " (another tile or setting, under one kernel name)" if one_name else ""
         yield f"Shapes with {part} of GEMM time changed path{how}: {_from_to(diff, changed)}, which is within noise."
+
+
+def _other_way(diff: Diff) -> Iterator[str]:
+    """The largest range of M in which a change of path does the opposite of what it does in all."""
+    changed = diff.split.causes["path-change"]
+    opposed = [
+        band
+        for band in diff.m_bands
+        if band.verdict != Verdict.SAME
+        and band.delta_ns * changed.delta_ns < 0
+        and band.before_ns >= NOTABLE_SHARE * changed.before_ns
+    ]
+    if opposed and changed.beyond_noise:
+        band = max(opposed, key=lambda band: abs(band.delta_ns))
+        where = f"{'for experts ' if is_experts(band.costliest) else ''}at M = {sizes(band.m)}"
+        took = _relative(Change(band.before_ns, band.after_ns))
+        yield f"The change of path {'loses' if band.delta_ns > 0 else 'wins'} {where}, where it takes {took}."
 
 
 def _straggler(diff: Diff, straggler: Straggler) -> str:
