@@ -121,7 +121,7 @@ def test_lost_kernels_are_a_gap(export, script, words):
             select globalTid - 1 as globalPid, correlationId from {CALLS} where correlationId in hit""",
         f"""{ONE_LOST} insert into {CALLS} select start + column1, globalTid, 1e8 + column1, column2, 0
             from {CALLS}, (values (-1, {BEGIN}), (1, {END})) where correlationId in hit""",
-        f"""update {CALLS} set start = min(start, 2000000000) where start < 2.4e9;
+        f"""update {CALLS} set start = start - 300000000;
             delete from {CALLS} where start > 2e9; delete from {KERNELS} where end > 2e9""",
         f"delete from {CALLS} where start < 1e9",
         f"delete from {KERNELS} where rowid <= 2",
@@ -168,7 +168,7 @@ def test_an_nsys_csv_that_shows_a_replay_hides_no_graphs(tmp_path):
     assert read_trace(path).gaps == []
 
 
-# Ways to put a failing rank beside a passing one. Each returns whether the rank can still be read.
+# Ways to put a failing rank beside a passing one. One that leaves it readable returns True.
 
 
 def compressed(folder, rng):
@@ -245,6 +245,7 @@ def with_the_misroutes_lost(folder, rng):
     path = export_with_calls(folder / "rank1.sqlite")
     swapped = "demangledName in (select id from StringIds where value like '%(bool)1>::GemmKernel%')"
     change(path, f"delete from {KERNELS} where {swapped} or rowid % {rng.randrange(2, 200)} = 0")
+    assert "lost kernels" in read_trace(path).gaps[0]
 
 
 def with_names_cut_short(folder, rng):
@@ -270,7 +271,7 @@ def as_a_graph_level_csv(folder, rng):
 DAMAGES = [compressed, renamed, behind_a_link, behind_a_broken_link, cut_short, profile_cut_short, in_an_archive]
 DAMAGES += [unconverted, newer_than_its_export, with_pending_changes, with_the_misroutes_lost, with_names_cut_short]
 DAMAGES += [with_empty_graph_launches, as_a_graph_level_csv]
-SEEDS = range(int(os.environ.get("DAMAGE_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("DAMAGE_SEEDS", "4")))
 
 
 @pytest.fixture

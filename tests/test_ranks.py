@@ -63,6 +63,7 @@ def test_names_are_as_short_as_tells_them_apart():
 
 def test_a_pool_takes_over_once_the_rest_looks_slow(ranks, serial, monkeypatch):
     monkeypatch.setattr("auditor.api.parallel.WORTH_A_POOL_S", 0)
+    monkeypatch.setattr("auditor.api.parallel.WARM_UP_S", 0)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     steps = []
     assert auditor.audit(ranks, jobs=None, progress=steps.append).to_dict() == serial.to_dict()

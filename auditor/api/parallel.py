@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from auditor.errors import InputError
+from auditor.model.bounds import cdiv
 from auditor.readers import read_trace
 from auditor.readers.copies import Identity
 from auditor.shapes.reduced import Run
@@ -18,9 +19,9 @@ from auditor.shapes.run import Options, reduce_trace
 
 Progress = Callable[[str], object]
 MAX_JOBS = 8
-# A worker takes about a second to start, in which this process would have read about 100 MB.
-WORTH_A_POOL_S = 2.5
-WORTH_A_POOL_BYTES = 128 << 20
+WORTH_A_POOL_S = 1.5  # saved; a worker takes about a second to start
+WORTH_A_POOL_BYTES = 128 << 20  # about that second's reading
+WARM_UP_S = 0.3  # that the first file spends on imports and caches
 CONNECT_TIMEOUT_S = 10
 
 
@@ -38,8 +39,9 @@ def reduce_files(
     is_large = sum(os.path.getsize(path) for path in names if os.path.isfile(path)) > WORTH_A_POOL_BYTES
     for path, name in names.items():
         left = len(names) - len(results)
-        left_s = (time.monotonic() - began) * left / len(results) if results else 0
-        if cluster or (min(workers, left) > 1 and (jobs or is_large or left_s > WORTH_A_POOL_S)):
+        each_s = max(time.monotonic() - began - WARM_UP_S, 0) / len(results) if results else 0
+        saved_s = each_s * (left - cdiv(left, workers))
+        if cluster or (min(workers, left) > 1 and (jobs or is_large or saved_s > WORTH_A_POOL_S)):
             break
         progress(f"Reading {path.name} ({len(results) + 1} of {len(names)})")
         results[path] = _attempt(path, name, options)
