@@ -37,7 +37,9 @@ class Alternatives:
                 good = np.setdiff1d(self._on_path(target), violated, assume_unique=True)
                 instead[members] = target.path
             else:
-                good = passing[~np.isin(peers.path_codes[passing], peers.path_codes[violated])]
+                # A path that is flagged for a weight is no example for it, though it passes at other sizes.
+                uses = peers.weight_codes * len(peers.groups) + peers.path_codes
+                good = passing[~np.isin(uses[passing], uses[violated])]
             recoverable_ns[members] = self._estimator.recoverable_ns(violated[members], good)
         estimates = np.where(np.isnan(recoverable_ns), np.array(None), np.nan_to_num(recoverable_ns).astype(np.int64))
         return list(map(Flagged, peers.at(violated), instead.tolist(), estimates.tolist()))

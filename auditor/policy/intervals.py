@@ -122,10 +122,11 @@ def ceil_divide(a: Interval, b: Interval) -> Interval:
 def modulo(a: Interval, b: Interval) -> Interval:
     step = _common_step(a, b)
     always_zero = b.exact & (step == b.low)
-    in_one_period = b.exact & np.isfinite(a.high - a.low) & (a.low // b.low == a.high // b.low)
+    periods = np.floor(a.low / b.low)
+    in_one_period = b.exact & (a.high < _EXACT) & (a.low > -_EXACT) & (periods == np.floor(a.high / b.low))
     cases = [b.low <= 0, always_zero, in_one_period]
-    low = np.select(cases, [np.nan, 0.0, a.low % b.low], 0.0)
-    high = np.select(cases, [np.nan, 0.0, a.high % b.low], b.high - step)
+    low = np.select(cases, [np.nan, 0.0, a.low - periods * b.low], 0.0)
+    high = np.select(cases, [np.nan, 0.0, a.high - periods * b.low], b.high - step)
     return spanning([low, high], step)
 
 
