@@ -14,13 +14,14 @@ BLOCK_ELEMENTS = tuple(1 << power for power in range(5, 14))
 # Its default tuning tries two settings on a large tensor: 1024 elements on 4 warps of 32 threads, and 512 on 8.
 USUAL_BLOCK_ELEMENTS = {128: 1024, 256: 512}
 GATHER_VECTOR_BYTES = 16
+INDUCTOR_PREFIXES, UNNAMED_KERNEL = ("triton_poi_", "triton_red_", "triton_per_"), "triton_"
 # An Inductor kernel is named after the operators fused into it, and some of those beside it.
 _NORM = re.compile(r"rsqrt|rms_norm|layer_norm|rmsnorm")
 _ACTIVATION = re.compile(r"(?<![a-z])(silu|gelu|relu|swiglu)")
 
 
 def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
-    if name.startswith(("triton_poi_", "triton_red_", "triton_per_")):
+    if name.startswith(INDUCTOR_PREFIXES):
         return _inductor(name, launch, gpu)
     if not name.startswith("at::native::"):
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from auditor.columns import Column, distinct
-from auditor.frameworks import generic
+from auditor.frameworks import generic, pytorch
 from auditor.libraries.names import normalise
 from auditor.model.bounds import Shape
 from auditor.model.kernel import Kernel, Role
@@ -23,14 +23,20 @@ def lone_reductions(signatures: list[Signature], signature: Column, kernels: dic
     is_gemm = np.zeros(len(signatures), np.int8)
     is_gemm[[code for code, kernel in kernels.items() if kernel.role == Role.GEMM]] = 1
     has_company = np.convolve(is_gemm[signature], np.ones(2 * REACH + 1, np.int8))[REACH:-REACH] > 0
-    accompanied = np.bincount(signature, has_company, len(signatures)) / np.bincount(
-        signature, None, len(signatures)
-    ).clip(1)
+    launches = np.bincount(signature, minlength=len(signatures))
+    accompanied = np.bincount(signature, has_company, len(signatures)) / launches.clip(1)
     return {
         code: products[signatures[code].name]
         for code in kernels
         if signatures[code].name in products and accompanied[code] < 0.5
     }
+
+
+def compile_time_trials(signatures: list[Signature], kernels: dict[int, Kernel]) -> dict[int, Kernel]:
+    """Where Inductor names its kernels after their operators, one with no name is a fusion that it only timed."""
+    if not any(signatures[code].name.startswith(pytorch.INDUCTOR_PREFIXES) for code in kernels):
+        return {}
+    return {code: Kernel(Role.OTHER) for code in kernels if signatures[code].name == pytorch.UNNAMED_KERNEL}
 
 
 def routed_gemms(signatures: list[Signature], signature: Column, kernels: dict[int, Kernel]) -> tuple[Column, Column]:

@@ -9,7 +9,7 @@ from auditor.columns import Column, distinct, intern
 from auditor.model.kernel import Kernel, Role
 from auditor.readers.trace import Trace
 from auditor.shapes.breaks import Numbering, find_breaks
-from auditor.shapes.company import lone_reductions, routed_gemms
+from auditor.shapes.company import compile_time_trials, lone_reductions, routed_gemms
 
 NODE_BITS = 24  # a graph numbers its nodes in the low bits of their ids
 MAX_CALLS_IN_SPLIT = 8  # between two launches of one call; an operator of its own takes dozens
@@ -28,6 +28,7 @@ class Sequence:
         chain = self._chains(self.column("lane"))
         self.signature, node = self.column("signature"), self.column("node")
         self.kernels |= lone_reductions(self.signatures, self.signature, self.kernels)
+        self.kernels |= compile_time_trials(self.signatures, self.kernels)
         routed, codes = routed_gemms(self.signatures, self.signature, self.kernels)
         if len(routed):
             self.signature = self.signature.copy()
