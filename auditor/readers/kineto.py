@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,11 +80,13 @@ class Profile:
     @classmethod
     def load(cls, path: Path) -> "Profile":
         document = decode_json(path, _Document, _escaped)
-        known = [event for event in document.trace_events if event.cat in _KINDS]
-        events = defaultdict(list)
-        for event in known:
-            events[_KINDS[event.cat]].append(event)
-        if document.trace_events and not (known or document.device_properties or document.schema_version):
+        events: dict[str, list[Event]] = {kind: [] for kind in _KINDS.values()}
+        list_of = {category: events[kind] for category, kind in _KINDS.items()}
+        for event in document.trace_events:
+            if (found := list_of.get(event.cat)) is not None:
+                found.append(event)
+        is_known = any(events.values()) or document.device_properties or document.schema_version
+        if document.trace_events and not is_known:
             raise InputError("a Chrome trace, but not from PyTorch's profiler; run the program under `audit record`")
         return cls(events, document.device_properties, bool(document.sdk_version))
 
@@ -140,7 +141,11 @@ def read(profile: Profile) -> Trace:
     set_ranges(trace, profile.ranges())
     if trace.texts:
         trace.calls = _calls(profile, by_correlation)
-    _check_losses(profile, trace)
+    answered = set(trace.column("correlation").tolist())
+    unanswered = {call.name for correlation, call in by_correlation.items() if correlation not in answered}
+    if Call.LAUNCH in map(Call.named, unanswered):  # seldom, so most profiles are spared the closer look
+        _check_launches(profile, trace)
+    losses.check_replays(trace)
     return trace
 
 
@@ -161,7 +166,8 @@ def _kernels(profile: Profile, by_correlation: dict[int, Event], is_amd: bool) -
         launch = kernel.name, grid, block, called, args.shared_bytes, args.device, args.stream
         launch_of_kernel.append(launches.setdefault(launch, len(launches)))
         nodes.append(args.node or (IN_GRAPH if "GraphLaunch" in called else 0))
-    names, rows = [], []
+    names: list[str] = []
+    rows = []
     for name, grid, block, called, shared_bytes, device, stream in launches:
         sizes = *grid, *block, all_work_items or called in _GRID_IN_WORK_ITEMS, NOT_RECORDED if is_amd else shared_bytes
         rows.append((len(names), *sizes, _number(device), _number(stream)))
@@ -186,7 +192,7 @@ def _correlations(events: list[Event]) -> Column:
     return np.array([event.args.correlation for event in events], np.int64)
 
 
-def _check_losses(profile: Profile, trace: Trace) -> None:
+def _check_launches(profile: Profile, trace: Trace) -> None:
     kinds = {name: Call.named(name) for name in {call.name for call in profile.events["call"]}}
     calls = [call for call in profile.events["call"] if kinds[call.name] and call.args.correlation]
     columns = {"correlation": _correlations(calls), "time_ns": nanoseconds([call.ts for call in calls])}
@@ -194,7 +200,6 @@ def _check_losses(profile: Profile, trace: Trace) -> None:
     copies = pd.DataFrame({"correlation": _correlations(profile.events["copy"])}).assign(process=0)
     last_call_us = max((call.ts + call.dur for call in profile.events["call"]), default=0)
     losses.check_launches(trace, pd.DataFrame(columns).assign(process=0), lambda: copies, int(last_call_us * 1000))
-    losses.check_replays(trace)
 
 
 def _calls(profile: Profile, by_correlation: dict[int, Event]) -> pd.DataFrame:
