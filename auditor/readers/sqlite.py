@@ -23,7 +23,7 @@ CHUNK_ROWS = 1 << 17
 CHUNK_BYTES = 4 << 20  # smaller chunks spend their time in Python, and larger ones miss the processor's cache
 THREADS = min(os.cpu_count() or 1, 8)
 SEPARATOR = "\x1f"
-MIN_ROW_BYTES = 16
+MIN_ROW_BYTES = 16  # of a kernel or call, with its times
 WAL_VERSION = 2
 
 Chunk = dict[str, Column]

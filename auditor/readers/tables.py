@@ -15,6 +15,10 @@ from auditor.errors import InputError
 
 BATCH_BYTES = 16 << 20
 SPREADSHEET_DIGITS = 15
+MAX_LINES_ABOVE_HEADER = 200  # nsys prints a few of progress
+MAX_HEADER_CHARS = 10_000  # real ones have under 1,000
+MIN_ROWS_TO_SEE_ROUNDING = 4  # fewer may all end in zeros by chance
+MIN_UPTIME_NS = 10**10  # rocprof's clock counts from boot, so smaller times were written by hand
 _HEADER_WORDS = {"kernel_name", "kernelname", "grdx", "kernel name"}  # of launches
 _HEADER_WORDS |= {"function", "agent_type", "totaldurationns", "instances", "gfx"}  # of the files beside them
 
@@ -32,9 +36,10 @@ class Header:
 
 def find_header(head: str) -> Header | None:
     """The first line that names a profiler's columns. Progress lines or a title may stand above it."""
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", head, maxsplit=200)[:200]):
+    lines = re.split(r"\r\n|\r|\n", head, maxsplit=MAX_LINES_ABOVE_HEADER)
+    for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER]):
         delimiter = max(",;\t", key=line.count)
-        if delimiter in line and len(line) < 10_000 and "\0" not in line:
+        if delimiter in line and len(line) < MAX_HEADER_CHARS and "\0" not in line:
             names = tuple(name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter)))
             if _HEADER_WORDS.intersection(names):
                 return Header(names, delimiter, number, line.startswith('"'))
@@ -91,11 +96,12 @@ def _explain(message: str, header: Header) -> str:
 
 def refuse_rounded(header: Header, start_ns: Column, end_ns: Column) -> None:
     """A spreadsheet keeps 15 digits, zeroes the rest, and drops the quotes that profilers put around names."""
-    if len(start_ns) >= 4 and not header.quoted:
-        unit_ns = 10 ** max(len(str(start_ns.min())) - SPREADSHEET_DIGITS, 0)
-        unit_ns = unit_ns if unit_ns > 1 else 10**6 if start_ns.min() > 10**10 else 0
-        if unit_ns and not (start_ns % unit_ns).any() and not (end_ns % unit_ns).any():
-            raise InputError("the timestamps were rounded by a spreadsheet; use the profiler's own file")
+    if header.quoted or len(start_ns) < MIN_ROWS_TO_SEE_ROUNDING or start_ns.min() <= MIN_UPTIME_NS:
+        return
+    zeroed_digits = len(str(start_ns.min())) - SPREADSHEET_DIGITS
+    unit_ns = 10**zeroed_digits if zeroed_digits > 0 else 10**6  # shorter times lose their digits to 1.23457E+12
+    if not (start_ns % unit_ns).any() and not (end_ns % unit_ns).any():
+        raise InputError("the timestamps were rounded by a spreadsheet; use the profiler's own file")
 
 
 def numbers(codes: Column, labels: list[str]) -> Column:
