@@ -14,6 +14,7 @@ BLOCK_ELEMENTS = tuple(1 << power for power in range(5, 14))
 # Its default tuning tries two settings on a large tensor: 1024 elements on 4 warps of 32 threads, and 512 on 8.
 USUAL_BLOCK_ELEMENTS = {128: 1024, 256: 512}
 GATHER_VECTOR_BYTES = 16
+ROW_OF_LOGITS_WORKGROUPS = 62  # for a vocabulary of 32,000; a smaller indexing kernel picks token ids or positions
 INDUCTOR_PREFIXES, UNNAMED_KERNEL = ("triton_poi_", "triton_red_", "triton_per_"), "triton_"
 # An Inductor kernel is named after the operators fused into it, and some of those beside it.
 _NORM = re.compile(r"rsqrt|rms_norm|layer_norm|rmsnorm")
@@ -30,6 +31,8 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
         return _gather(launch)
     if kind in ("indexSelectSmallIndex", "indexSelectLargeIndex"):
         return Kernel(Role.GATHER)
+    if kind == "index_elementwise_kernel":
+        return Kernel(Role.GATHER if launch.workgroups >= ROW_OF_LOGITS_WORKGROUPS else Role.OTHER)
     if "ArgMaxOps" in name:
         # A block that is split along y shares one long row among several workgroups.
         return Kernel(Role.SAMPLE, rows=launch.grid[0] if launch.grid[1] > 1 or launch.block[0] == 512 else 0)

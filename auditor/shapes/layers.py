@@ -10,13 +10,14 @@ from auditor.model.kernel import Kernel
 from auditor.model.numbers import FP32, TF32
 from auditor.model.step import Place
 from auditor.shapes.gaps import Gap
-from auditor.shapes.grammar import ATTENTION, NOTHING, RECURRENT, Reading, Segment, Spot, read_segments
+from auditor.shapes.grammar import ATTENTION, MIN_REPEATS, NOTHING, RECURRENT, Reading, Segment, Spot, read_segments
 from auditor.shapes.sequence import Sequence
 
 MAX_SEGMENT_GEMMS = 64  # a layer has 4 to 20
 # Past this share of segments that are no layer, the trace is of something else or has lost many kernels, and the
 # rest may look like layers by chance.
 MAX_UNSOUND_SHARE = 0.2
+RARE_SHARE = 0.02  # of segments; under that of the dense layers ahead of a model's expert layers
 _LETTERS = "GFEW"
 
 
@@ -26,6 +27,7 @@ class Layers:
 
     spots: list[Spot]
     spot: Column  # indexes `spots`, or is -1
+    is_damaged: bool = False  # kernels were lost, or may have been
 
     def at(self, *places: Place) -> Column:
         return np.array([*(each.place in places for each in self.spots), False])[self.spot]
@@ -78,8 +80,27 @@ def find_layers(sequence: Sequence, gap: Column, gaps: list[Gap]) -> Layers:
     repeats_something_else = not sound and any(NOTHING not in (each.opening, each.closing) for each in counts)
     if repeats_something_else or unsound > max(MAX_UNSOUND_SHARE * (sound + unsound), 1):
         return Layers([], np.full(len(letter), -1, np.int32))
+    odd, has_losses = _odd_segments(readings, counts), sequence.is_lossy or unsound > 0
+    if has_losses:
+        readings |= dict.fromkeys(odd, Reading([], False))
     spots, spot = _spread([readings[segment] for segment in segments], kind, starts, lengths)
-    return Layers(spots, spot)
+    return Layers(spots, spot, has_losses or bool(odd))
+
+
+def _odd_segments(readings: dict[Segment, Reading], counts: Counter[Segment]) -> list[Segment]:
+    """Lost kernels can leave what looks like a layer, but then like none of the others."""
+    repeats: Counter[tuple[Spot, ...]] = Counter()
+    for segment, count in counts.items():
+        repeats.update(dict.fromkeys(_halves(readings[segment]), count))
+    enough = min(MIN_REPEATS, RARE_SHARE * counts.total())
+    return [each for each in counts if any(half and repeats[half] < enough for half in _halves(readings[each]))]
+
+
+def _halves(reading: Reading) -> tuple[tuple[Spot, ...], tuple[Spot, ...]]:
+    """The end of one layer, and the start of the next."""
+    spots = tuple(spot for spot in reading.spots if spot and spot.place != Place.HEAD)
+    start = next((at for at, spot in enumerate(spots) if spot.starts_layer), len(spots))
+    return spots[:start], spots[start:]
 
 
 def _letter(kernel: Kernel) -> int:

@@ -1,6 +1,7 @@
 """Groups layers into steps, and says how many tokens each had, in which phase, and of which model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -82,20 +83,28 @@ class _Finder:
         """Whether kernels may be missing in each layer, or between a head and its sampler."""
         gap, gaps = self.gap, self.gaps
         before = np.array([each.broken for each in gaps])[gap[:-1]]
-        after = np.array([each.broken and each.marks in ("A", "V") for each in gaps])[gap[1:]]
+        # A break between two layers is the later one's, unless the earlier one may have lost its last GEMMs there.
+        is_shared = [each.marks in ("A", "V") or (self.sequence.is_lossy and "|" not in each.marks) for each in gaps]
+        after = (np.array([each.broken for each in gaps]) & is_shared)[gap[1:]]
         unsampled = np.array(["S" in each.marks and not each.trail.reaches_sampler for each in gaps])
         return np.where(
             self.is_head, unsampled[gap[self.starts + 1]], np.logical_or.reduceat(before | after, self.starts)
         )
 
+    def twins(self, tally_kind: Column) -> Column:
+        """Equal for layers that have the very same launches in the same places."""
+        launch, _ = distinct(self.sequence.signature[self.sequence.gemms], self.layers.spot)
+        return distinct(distinct_runs(launch, self.starts)[0], tally_kind, self.head_rows)[0]
+
+    @cached_property
     def head_rows(self) -> Column:
-        """For each step, the tokens that it sampled, where a gather or the sampler shows them."""
+        """For each head, the tokens that it sampled, where a gather or the sampler shows them."""
         gathered = np.array([each.lead.gather.rows if each.lead.gather else 0 for each in self.gaps])
         sampled = np.array([each.trail.sampler.rows if each.trail.sampler else 0 for each in self.gaps])
         fed = np.array([each.lead.feeder.shape.hull.m.value or 0 if each.lead.feeder else 0 for each in self.gaps])
         before, after = self.gap[self.starts], self.gap[self.starts + 1]
         rows = np.maximum.reduce([gathered[before], sampled[after], fed[before]])
-        return self.each_step(np.maximum, rows * self.is_head)
+        return np.where(self.is_head, rows, 0)
 
 
 def find_steps(sequence: Sequence, gap: Column, gaps: list[Gap], layers: Layers, mark: Column, marks: Marks) -> Passes:
@@ -124,22 +133,16 @@ def find_steps(sequence: Sequence, gap: Column, gaps: list[Gap], layers: Layers,
     )
     size = size[1:][case] * finder.is_layer
 
-    trusted = ~finder.broken()
-    # Other threads' calls leave gaps in the numbering too. A layer is whole if it lies between two of its size in
-    # one step, and has the very launches of an unbroken layer.
-    twin, _ = distinct(distinct_runs(sequence.signature[sequence.gemms], finder.starts)[0], kind)
-    between_equals = (size[:-2] == size[1:-1]) & (size[2:] == size[1:-1]) & (step[:-2] == step[2:])
-    in_sound_step = finder.each_step(np.logical_and, finder.is_layer | finder.is_head)[step]
-    if not sequence.is_lossy:
-        trusted[1:-1] |= between_equals & in_sound_step[1:-1] & (np.bincount(twin, trusted) > 0)[twin[1:-1]]
+    twin = finder.twins(kind)
+    trusted = _trusted(finder, twin, size)
     size *= trusted
     layers.spot[np.repeat(~trusted, finder.lengths)] = -1
     step_size = finder.agreed(size)
     size = np.where(finder.is_head, step_size[step], size)
 
-    model, depths = _models(finder, trusted)
+    model, depths = _models(finder, trusted, twin)
     in_graph = finder.each_step(np.logical_or, np.array([each.in_graph for each in tallies])[kind])
-    head_rows = finder.head_rows()
+    head_rows = finder.each_step(np.maximum, finder.head_rows)
     case, examples = distinct(step_size, head_rows, in_graph, marked)
     kind_of_case, kinds = intern(
         _step(
@@ -165,6 +168,22 @@ def find_steps(sequence: Sequence, gap: Column, gaps: list[Gap], layers: Layers,
     )
 
 
+def _trusted(finder: _Finder, twin: Column, size: Column) -> Column:
+    """The layers that are certainly whole."""
+    broken, step = finder.broken(), finder.step
+    trusted = ~broken
+    unbroken_twins = np.bincount(twin, trusted)[twin]
+    if finder.layers.is_damaged:  # not every loss shows in the numbering, but no two leave the same remains
+        trusted &= unbroken_twins > 1
+    if not finder.sequence.is_lossy:
+        # Other threads' calls leave gaps in the numbering too. A layer is whole if it has an unbroken twin, and lies
+        # between two layers of its size in one step.
+        between_equals = (size[:-2] == size[1:-1]) & (size[2:] == size[1:-1]) & (step[:-2] == step[2:])
+        in_sound_step = finder.each_step(np.logical_and, finder.is_layer | finder.is_head)[step]
+        trusted[1:-1] |= between_equals & (broken & in_sound_step & (unbroken_twins > 0))[1:-1]
+    return trusted
+
+
 def _step(rows: Bounds | None, sampled: int, in_graph: bool, mark: Step | None) -> Step:
     """A decode step samples a token for each of its rows, apart from a graph's padding."""
     tokens = rows.value if rows else None
@@ -187,7 +206,7 @@ def _with_drafts_in_phase(kind: Column, kinds: list[Step], model: Column, depths
     return new_codes[case]
 
 
-def _models(finder: _Finder, trusted: Column) -> tuple[Column, list[int]]:
+def _models(finder: _Finder, trusted: Column, twin: Column) -> tuple[Column, list[int]]:
     """Whole steps with equally many layers are taken for one model. A damaged step is matched only if that is safe."""
     outputs = np.add.reduceat(finder.layers.at(Place.ATTENTION_OUT, Place.RECURRENT_OUT), finder.starts, dtype=np.int32)
     depth = finder.each_step(np.add, outputs)
@@ -198,13 +217,19 @@ def _models(finder: _Finder, trusted: Column) -> tuple[Column, list[int]]:
     depths = np.unique(depth[whole])[::-1]
     if len(depths) == 1 and whole.sum() >= SINGLE_MODEL_STEPS:
         return np.zeros(len(depth), np.int32), depths.tolist()
+    if finder.sequence.is_lossy:  # a step that lost whole layers looks like a pass of a shallower model
+        depths = depths[:1]
+        whole &= depth == depths.max(initial=0)
     model = np.full(len(depth), UNKNOWN_MODEL, np.int32)
     model[whole] = np.searchsorted(-depths, -depth[whole])
-    model[(depth == depths.max(initial=-1)) & finder.each_step(np.logical_and, trusted)] = 0
+    # What is left of a target's step may be as deep as a whole pass of its draft model.
+    in_first_model = np.bincount(twin, (model == 0)[finder.step] & finder.is_layer)[twin] > 0
+    is_alike = finder.each_step(np.logical_or, in_first_model) | (whole.sum() >= SINGLE_MODEL_STEPS)
+    model[(depth == depths.max(initial=-1)) & finder.each_step(np.logical_and, trusted) & is_alike] = 0
     unmatched = np.flatnonzero((model == UNKNOWN_MODEL) & finder.each_step(np.logical_or, finder.is_layer))
     if len(unmatched) > MAX_UNMATCHED_STEPS:
         return model, depths.tolist()
     model[unmatched] = len(depths) + np.arange(len(unmatched))
     # A trace of one step has nothing before it, but a step that ends in its head and has no stray GEMM is whole.
-    seen = np.where(intact & closes, depth, 0)[unmatched] if not len(depths) else np.zeros(len(unmatched), int)
+    seen = np.where(intact & closes & (depth >= depths.max(initial=0)), depth, 0)[unmatched]
     return model, [*depths.tolist(), *seen.tolist()]
