@@ -43,7 +43,7 @@ def many_rules(folder, rules, sizes):
         for m in range(1, rules)
     ]
     flagged = sum((m > SMALL_M) + (m < rules) for m, _, _, swapped in shapes if swapped)
-    return trace, policy(folder / f"rules-{rules}.yaml", listed), flagged
+    return trace, save_policy(folder / f"rules-{rules}.yaml", listed), flagged
 
 
 def many_weights(folder, weights, sizes):
@@ -56,10 +56,10 @@ def many_weights(folder, weights, sizes):
         )
         write(trace, (sized(launch, *shape) for launch, shape in zip(launches, shapes, strict=True)), gpu("sm90"))
     listed = [{"id": "aligned-m", "expect": "m % 3 != 0"}]
-    return trace, policy(folder / "aligned-m.yaml", listed), sum(m % 3 == 0 for m, _, _ in shapes)
+    return trace, save_policy(folder / "aligned-m.yaml", listed), sum(m % 3 == 0 for m, _, _ in shapes)
 
 
-def policy(path, rules):
+def save_policy(path, rules):
     path.write_text(yaml.safe_dump({"version": 1, "rules": rules}))
     return path
 

@@ -259,6 +259,9 @@ def test_the_checkpoint_comes_before_the_config_unless_it_cannot_be_read(saved, 
     file = tmp_path / "model.safetensors"
     write_safetensors(file, checkpoint(ATTENTION | MLP))
     assert sizes(tmp_path)[3] == (256, 640)
+    part = file.rename(tmp_path / "model-00001-of-00002.safetensors")
+    assert sizes(tmp_path)[3] == (256, 512)
+    part.rename(file)
     file.write_bytes(file.read_bytes()[:-100])
     assert sizes(tmp_path)[3] == (256, 512)
     write_safetensors(file, checkpoint(ATTENTION | MLP, "bitsandbytes"))

@@ -165,7 +165,7 @@ CK_ROW = "4096,4096,7168,a8w8_blockscale_1x128x128_256x128x128x256_16x16"
 
 @pytest.mark.parametrize("delimiter", ",;")
 def test_tuned_csv(tmp_path, delimiter):
-    rows = f"\ufeffM,N,K,kernelName\r\n{CK_ROW}\r\n".replace(",", delimiter)
+    rows = f"\ufeffM,N,K,kernelName\r\n{CK_ROW}\r\n".replace("7168", "7168.0").replace(",", delimiter)
     save(tmp_path / "a8w8_blockscale_tuned_gemm.csv", rows)
     # Neither the FP4 table nor a backup has any say over these launches.
     for name in ("a4w4_blockscale_tuned_gemm.csv", "a8w8_blockscale_tuned_gemm_old.csv"):

@@ -65,7 +65,7 @@ _COUNTS: dict[str, Callable[[Group], int | None]] = {
     "batch": attrgetter("gemm.batch"),
     "experts": attrgetter("gemm.experts"),
     "top_k": attrgetter("gemm.top_k"),
-    "tokens": lambda group: group.step and group.step.tokens,
+    "tokens": lambda group: group.step.tokens if group.step else None,
 }
 
 

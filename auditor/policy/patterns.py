@@ -8,7 +8,7 @@ from auditor.libraries import number_type
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.numbers import NumberType
 from auditor.model.path import Path
-from auditor.policy.names import GEMM_FIELDS, PATH_FIELDS
+from auditor.policy.names import PATH_FIELDS
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Pattern:
     @classmethod
     def of(cls, name: str, fields: Mapping[str, Any]) -> "Pattern":
         """From checked fields, as a policy spells them."""
-        settings = {key: value for key, value in fields.items() if key not in GEMM_FIELDS}
+        settings = {key: value for key, value in fields.items() if key in PATH_FIELDS}
         gemm = Gemm(
             w=Operand(number_type(fields.get("dtype")), fields.get("scaling")),
             x=Operand(number_type(fields.get("x_dtype"))),
@@ -29,7 +29,7 @@ class Pattern:
             layout=fields.get("layout"),
             grouped=fields.get("grouped"),
         )
-        return cls(Path(**{"family": "", "label": name} | settings), gemm)
+        return cls(replace(Path("", name), **settings), gemm)
 
     def in_place_of(self, path: Path, gemm: Gemm) -> "Pattern":
         """This pattern for the same library and operands as a launch, where it does not name others."""

@@ -26,6 +26,7 @@ _KERNELS = (
     (CK, re.compile(r"^(?:a\dw\d|moe_ck)\w*?_\d+x(\d+)x(\d+)x(\d+)_")),
     (ASSEMBLY, re.compile(r"aiter.*?_(\d+)x(\d+)(?:[E_]|$)|aiter")),
     (FLYDSL, re.compile(r"^flydsl\w*?_t?(\d+)x(\d+)x(\d+)|^flydsl")),
+    ("another", re.compile(r"^(?:opus_|triton$|native$|auto$|sol\d)")),
 )
 
 
@@ -121,7 +122,7 @@ def _records(file: File, required: Sequence[str]) -> Iterator[tuple[int, dict[st
     if absent := [name for name in required if header.count(name.lower()) != 1]:
         raise InputError(f"{file}:{start + 1}: the header needs one column called {absent[0]}")
     for row in reader:
-        cells = [cell.strip() for cell in row]
+        cells = [cell.strip().removesuffix(".0") for cell in row]  # pandas writes a column with gaps as floats
         if any(cells[len(header) :]):
             raise InputError(f"{file}:{start + reader.line_num}: has more cells than the header")
         if any(cells):
@@ -130,7 +131,7 @@ def _records(file: File, required: Sequence[str]) -> Iterator[tuple[int, dict[st
 
 @cache
 def _described(kernel: str) -> tuple[str, dict[str, Any]]:
-    """The family and the tile of a kernel that a row names. The family is empty for another library's."""
+    """The family and the tile of a kernel that a row names. The family is empty if the name is not known."""
     for family, pattern in _KERNELS:
         if found := pattern.search(kernel):
             tile = zip(("tile_m", "tile_n", "tile_k"), found.groups(), strict=False)
@@ -140,7 +141,7 @@ def _described(kernel: str) -> tuple[str, dict[str, Any]]:
 
 def _choice(group: Group, kernel: str) -> Choice:
     family, tile = _described(kernel)
-    if not kernel or kernel == "Null":  # the row leaves the kernel to aiter's heuristics
+    if not family:  # a row with no kernel leaves it to aiter's heuristics
         return Choice({})
     if family != group.path.family:
         return Choice(tile, fits=False)

@@ -29,6 +29,9 @@ def read_headers(folder: Path) -> dict[str, Tensor]:
     else:
         # Mistral's folders hold the weights twice, once as consolidated.safetensors.
         files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.safetensors"))
+        numbered = [found for file in files if (found := re.search(r"-of-(\d+)\.", file.name))]
+        if numbered and len(numbered) != int(numbered[0][1]):
+            raise NotUnderstood("some of its safetensors files are absent")
     return {name: tensor for file in files for name, tensor in _header(file).items()}
 
 

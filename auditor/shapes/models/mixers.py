@@ -43,6 +43,7 @@ def gemma4_attention(config: Config, index: int) -> Layer:
     """Its global layers have heads of their own size. vLLM holds K and V even where the checkpoint shares them."""
     overrides, kind = config.get("per_layer_config"), config.for_layer("layer_types", index)
     is_global = index + 1 == config.layer_count or (kind == "full_attention" if kind else index % 6 == 5)
+    own: dict[str, int]
     if isinstance(overrides, dict):
         own = next((each for key, each in overrides.items() if key.isdecimal() and int(key) == index), {})
         if not isinstance(own, dict) or own.keys() - {"head_dim", "num_key_value_heads"}:
