@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import json
 import re
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import FAULTS, ROOT, SAMPLES, SHARED, capture, needs_shared
-from construct import Launch, build, gpu, sized, sm120_serving, write
+from construct import Launch, build, gpu, sized, sm120_serving, tensile, write
 
 import auditor
 from auditor.api.reading import read_runs
@@ -152,6 +153,38 @@ def test_a_change_of_path_shows_under_another_schedule():
         assert "observed" not in set(result.shapes.query("kind == 'path-change'")["basis"])
 
 
+def test_a_new_tile_at_a_shared_size_holds_for_the_sizes_beside_it(tmp_path):
+    def run(name, kernel, sizes, us_a_row):
+        launches = [sized(Launch(kernel, us=m * us_a_row), m, 4096, 4096) for m in sizes]
+        return write(tmp_path / name, launches, gpu("sm90"))
+
+    other_tile = GEMM.name.replace("128x128", "256x128")
+    before = run("before", GEMM.name, (1000, 1100, 1200), 2)
+    assert diff(before, run("new", other_tile, (1000, 1300), 1)).causes_ns["path-change"] == -3_300_000
+    assert diff(before, run("elsewhere", other_tile, (900, 1300), 1)).causes_ns["path-change"] == 0
+
+
+def test_sites_that_one_engine_divides_are_compared_by_place():
+    divided = copy.deepcopy(runs(sample("vllm-steps")))
+    for number, group in enumerate(divided[0].ranks[0].groups):
+        if group.site and group.site.name == "mlp-in":
+            group.site = dataclasses.replace(group.site, name=f"mlp-in-{number % 2}")
+    result = compare("before", runs(sample("vllm-before")), "after", divided)
+    assert result.matched_share == 1 and result.split.real_causes() == []
+
+
+def test_a_longer_run_of_unknown_shapes_is_matched_by_its_rhythm(tmp_path):
+    layer_us = (10, 40, 15, 80)
+    ours = [Launch(GEMM.name, (132, 1, 1), us=us) for us in layer_us] * 10
+    theirs = [tensile("256x128x64", 1.5 * us) for us in layer_us] * 25
+    result = diff(write(tmp_path / "a", ours, gpu("sm90")), write(tmp_path / "b", theirs, gpu("gfx942")))
+    assert result.causes_ns["path-change"] == result.gemm_gap_ns == 0.5 * 145_000 * 10
+
+
+def test_a_kernel_that_was_only_renamed_has_not_moved():
+    assert diff("w4-marlin", "w4-machete").moved_kernels == []
+
+
 def test_steps_are_timed_by_phase():
     prefill, decode = diff("dense-fp8-cutlass", "dense-fp8-deepgemm").to_dict()["devices"][0]["phases"]
     tokens = truth("dense-fp8-cutlass").query("n == 6144")["m"].sum() // 4  # layers
@@ -238,7 +271,14 @@ def test_another_gpu_names_its_gemms_and_other_kernels():
 
 
 @pytest.mark.parametrize(
-    "pair", [("vllm-before", "llamacpp-y64"), ("dense-bf16", "moe-tuned"), ("vllm-before", "w4-marlin")], ids=str
+    "pair",
+    [
+        ("vllm-before", "llamacpp-y64"),
+        ("dense-bf16", "moe-tuned"),
+        ("vllm-before", "w4-marlin"),
+        ("vllm-before", "vllm-side-stream"),
+    ],
+    ids=str,
 )
 def test_unrelated_runs_get_no_verdict(pair):
     result = diff(*pair)
