@@ -51,7 +51,7 @@ def sizes(source, tp=1, ep=1):
 def test_configs_give_the_weights_that_vllm_multiplied(truth):
     configs = truth.parent.glob(f"{truth.name.split('.')[0]}.*config.json")
     weights = [weight for config in configs for weight in hypotheses(config)[0].weights if not weight.padded]
-    ran = pd.read_csv(truth).dropna(subset="n").fillna({"experts": 0})
+    ran = pd.read_csv(truth).query("k > 1").fillna({"experts": 0})  # rotary tables are made by a GEMM with K = 1
     assert {(w.n, w.k, w.experts or 0) for w in weights} == set(zip(ran["n"], ran["k"], ran["experts"], strict=True))
 
 

@@ -8,6 +8,7 @@ from conftest import ROOT, SAMPLES, capture
 from construct import Launch, gpu, sized, sm120_gemm, write
 
 import auditor
+from auditor.model.gpu import Gpu
 from auditor.policy.loading import MAX_EXTENDS_DEPTH, SHIPPED
 from auditor.policy.names import vocabulary
 
@@ -263,3 +264,15 @@ def test_names_that_compare_launches(saved, tmp_path):
     }
     result = auditor.audit(write(tmp_path / "t", launches, gpu("sm120")), saved(yaml.safe_dump(policy)))
     assert {finding.rule: finding.time_ns / 1000 for finding in result.judgement.findings} == tests
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("launches", [[Launch("copy")], [Launch("acme_gemm", (0, 0, 0), (0, 0, 0), us=0)]])
+def test_every_name_can_be_read_of_a_trace_that_shows_nothing(saved, tmp_path, launches):
+    tests = {"number": "{} > 1", "text": "matches({}, '*')", "true or false": "{}"}
+    rules = [{"id": name, "expect": tests[kind].format(name)} for name, kind in vocabulary().types.items()]
+    policy = saved(yaml.safe_dump({"version": 1, "rules": rules}))
+    judgement = auditor.audit(write(tmp_path / "t", launches, Gpu()), policy).judgement
+    undecided = [tally for tally in judgement.tallies if tally.launches("undecided")]
+    assert judgement.idle or len(undecided) > 40
+    assert [tally.rule.id for tally in undecided if not tally.lacks] == []

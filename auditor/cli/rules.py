@@ -31,16 +31,17 @@ def check(rules: Files = None) -> None:
     from auditor.policy.loading import check_waivers, load_policy, shipped
     from auditor.policy.tables import Tables
 
-    faults, policies = [], {}
-    for name in rules or [policy.file for policy in shipped()]:
+    faults = []
+    policies = {} if rules else {Path(policy.file.name): policy for policy in shipped()}
+    for name in rules or ():
         try:
-            policies[name if rules else Path(name.name)] = load_policy(name)
+            policies[name] = load_policy(name)
         except InputError as error:
             faults.append(str(error))
     for name, policy in policies.items():
         try:
             check_waivers(policy, list(policies.values()))
-            for places in dict.fromkeys([*(rule.tables for rule in policy.rules)] or [policy.tables]):
+            for places in sorted({rule.tables for rule in policy.rules} or {policy.tables}):
                 faults += Tables(places).problems
             print(printable(f"{name}: valid, rules: {len(policy.rules)}"))
         except InputError as error:
