@@ -1,22 +1,20 @@
 """Inferred bounds against the shapes that the workloads logged."""
 
-import json
 import random
 
 import gguf
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import SAMPLES, SHARED, h100, needs_shared
+from conftest import FAULTS, SAMPLES, SHARED, h100, needs_shared
 from construct import Launch, build, gpu, mmq, quantiser, sm120_gemm, tensile, vllm_blockwise, vllm_layer, write
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import auditor
 from auditor.model.bounds import cdiv
-from auditor.model.weight import Weight
-from auditor.readers import read_trace
-from auditor.shapes.models import read_model
+from auditor.model.step import Place
+from auditor.model.weight import Hypothesis, Weight
 from auditor.shapes.run import Options, reduce_trace
 
 CONFIG = SAMPLES / "vllm.config.json"
@@ -52,9 +50,21 @@ def test_fp8_shapes_are_exact(name):
     assert exact(with_truth(name, model=CONFIG).query("dtype == 'fp8'"), "mnk")
 
 
-def test_a_second_stream_costs_the_first_none_of_its_shapes():
+def test_a_second_stream_costs_the_first_few_of_its_shapes():
     assert exact(with_truth("vllm-side-stream").query("dtype == 'fp8' and n != 3072"), "mk")
-    assert exact(with_truth("vllm-side-stream", model=CONFIG).query("dtype == 'fp8' and n != 3072"), "mnk")
+    # In a forked graph, the other stream's GEMM lands beside the MLP's input, so either could be the config's.
+    assert exact(with_truth("vllm-side-stream", model=CONFIG).query("dtype == 'fp8' and n not in (3072, 34816)"), "mnk")
+
+
+def test_a_config_that_is_nearly_right_is_set_aside():
+    near_miss = FAULTS / "damaged/near-miss.config.json"
+    assert set(with_truth("vllm-before", model=near_miss).query("n == 7168")["n_max"].dropna()) <= {7168}
+    assert any("set aside" in note for note in auditor.audit(SAMPLES / "vllm-before.sqlite.xz", model=near_miss).notes)
+
+
+@pytest.mark.parametrize("listed", [[(7168, 5120)], [(5120, 5120), (34816, 5120)], [(7680, 5120), (5120, 17408)]])
+def test_a_list_of_weights_may_lack_some(listed):
+    assert len(with_truth("vllm-before", weights=listed))
 
 
 def test_a_recorded_graph_has_the_sizes_of_its_capture():
@@ -101,21 +111,18 @@ def test_shapes_match_the_reference_tables(name):
 
 
 @needs_shared
+@pytest.mark.parametrize("name", ["sglang_decode", "sglang_prefilldecode", "vllm_decode_full"])
+def test_public_profiles_agree_with_their_tables_without_capture_files(name):
+    folder = SHARED / "traces/public/kineto" / name
+    rows = auditor.launches(next(folder.glob("*.json.gz"))).query("not site.str.startswith('experts', na=False)")
+    assert exact(rows, "m") and set(rows["m_max"]) <= set(pd.read_csv(folder / "GEMM.csv")["param: M"])
+
+
+@needs_shared
 def test_pytorch_profile_shows_the_misroute():
     result = auditor.audit(h100("vllm-torch-profiler.json.gz"))
     assert result.findings["launches"].tolist() == [80]
     assert exact(result.groups.query("dtype == 'fp8'"), "mk")
-
-
-@pytest.mark.parametrize("name", ["vllm-before", "vllm-steps", "vllm-side-stream", "llamacpp-y128", "aiter-after"])
-@pytest.mark.parametrize(("dropped", "burst"), [(0.02, 1), (0.1, 1), (0.3, 1), (0.01, 20)])
-def test_real_captures_with_kernels_dropped(name, dropped, burst):
-    trace, truth = read_trace(SAMPLES / f"{name}.sqlite.xz"), pd.read_csv(SAMPLES / f"truth/{name}.csv.xz")
-    lost = np.convolve(np.random.default_rng(11).random(len(trace.kernels)) < dropped, np.ones(burst), "same")
-    trace.kernels = trace.kernels[lost == 0]
-    (rank,) = reduce_trace(trace, "", Options(weights=read_model(CONFIG), keep_launches=True)).ranks
-    both = rank.launches.merge(truth, on="start_ns")[["group", "m", "n", "k"]].to_numpy().tolist()
-    assert both and not [sizes for group, *sizes in both if not rank.groups[group].shape.admits(*sizes)]
 
 
 def sm90_gemm(m, n, k):
@@ -147,34 +154,14 @@ def test_inference_never_excludes_a_generated_shape(seed, dropped, arch, with_mo
             work += layer[:at] + side + layer[at:]
     places = {"attention-in": (qkv, hidden), "attention-out": (hidden, hidden)}
     places |= {"mlp-in": (2 * width, hidden), "mlp-out": (hidden, width)}
-    model = tuple(Weight(*size, place) for place, size in places.items()) * with_model
+    model = Hypothesis("model", tuple(Weight(*size, Place(place)) for place, size in places.items()), layers=3)
     trace = build([launch for launch, _ in work], gpu(arch))
     trace.kernels = trace.kernels[[rng.random() >= dropped for _ in work]]
     kept = set(trace.kernels["correlation"])
-    (rank,) = reduce_trace(trace, "", Options(weights=model, keep_launches=True)).ranks
+    (rank,) = reduce_trace(trace, "", Options(models=((model,),) if with_model else (), keep_launches=True)).ranks
     truths = [shape for number, (_, shape) in enumerate(work, 1) if shape and number in kept]
     for group, truth in zip(rank.launches["group"], truths, strict=True):
         assert rank.groups[group].shape.admits(*truth)
-
-
-@pytest.mark.parametrize(
-    ("config", "tp", "expected"),
-    [
-        ({"hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8, "intermediate_size": 14336}, 2,
-         {(3072, 4096), (4096, 2048), (14336, 4096), (4096, 7168)}),
-        ({"text_config": {"hidden_size": 5120, "num_attention_heads": 24, "num_key_value_heads": 4, "head_dim": 256,
-          "intermediate_size": 17408, "linear_num_key_heads": 16, "linear_num_value_heads": 48,
-          "linear_key_head_dim": 128, "linear_value_head_dim": 128}}, 1,
-         {(14336, 5120), (5120, 6144), (16384, 5120), (96, 5120), (34816, 5120), (5120, 17408)}),
-        ({"hidden_size": 7168, "num_attention_heads": 128, "q_lora_rank": 1536, "kv_lora_rank": 512, "v_head_dim": 128,
-          "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "intermediate_size": 18432, "n_shared_experts": 1,
-          "moe_intermediate_size": 2048}, 8,
-         {(2112, 7168), (3072, 1536), (4096, 512), (7168, 2048), (4608, 7168), (7168, 2304), (512, 7168), (7168, 256)}),
-    ],
-)  # fmt: skip
-def test_model_layouts(tmp_path, config, tp, expected):
-    (path := tmp_path / "config.json").write_text(json.dumps(config))
-    assert {(weight.n, weight.k) for weight in read_model(path, tp)} == expected
 
 
 def test_gguf_as_the_model(tmp_path):

@@ -80,6 +80,9 @@ def _test(inference: Inference, sites: dict[SiteKey, list[int]], hypothesis: Hyp
                 fit.weights[key] = [candidates[spot.ordinal]]
             elif fitting and _is_close(shown.hull.n):
                 fit.weights[key] = fitting
+        elif fitting and spot.place == Place.HEAD:
+            if _confirms_head(inference, key, members, hypothesis):
+                fit.weights[key] = fitting
         elif fitting:
             fit.weights[key] = fitting
             fit.is_shown |= spot.place not in _OPTIONAL and _shows_width(inference, key, members, fitting)
@@ -91,6 +94,15 @@ def _test(inference: Inference, sites: dict[SiteKey, list[int]], hypothesis: Hyp
             fit.objection = f"it has no weight for the trace's {spot.place} GEMMs"
             return fit
     return fit
+
+
+def _confirms_head(inference: Inference, key: SiteKey, members: list[int], hypothesis: Hypothesis) -> bool:
+    """Models that share a layer differ in vocabulary, so the grid, the sampler or the depth has to bear it out."""
+    if _is_close(inference.site_weights[key].hull.n):
+        return True
+    if hypothesis.tp > 1 and not inference.communicates:  # a head that is split needs a collective to join its logits
+        return False
+    return hypothesis.layers == inference.depths[key.model] or any(_logit_widths(inference, at) for at in members)
 
 
 def _is_close(bounds: Bounds) -> bool:
@@ -131,20 +143,22 @@ def _objection(inference: Inference, key: SiteKey, members: list[int], weight: W
             return f"there are {routing.experts} experts, not {weight.experts}"
     if key.spot.place == Place.HEAD and inference.depths[key.model] != 1:  # a draft's logits may be scattered wider
         vocabulary = Bounds(max(weight.n - VOCABULARY_PADDING, 0) * hypothesis.tp + 1, weight.n * hypothesis.tp)
-        if not all(_has_logits(inference, index, vocabulary) for index in members):
+        shown_widths = filter(None, (_logit_widths(inference, index) for index in members))
+        if not all(any(width.meet(vocabulary) for width in widths) for widths in shown_widths):
             return "the sampler reads another vocabulary"
     return trial.objection(inference, members, weight, hypothesis.ep)
 
 
-def _has_logits(inference: Inference, index: int, vocabulary: Bounds) -> bool:
+def _logit_widths(inference: Inference, index: int) -> list[Bounds]:
+    """The vocabularies that fit the kernels after a head; none if they show nothing."""
     trail, m = inference.contexts[index].trail, inference.shapes[index].hull.m.value
     if trail.sampler and trail.sampler.vocabulary:
-        return bool(trail.sampler.vocabulary.meet(vocabulary))
+        return [trail.sampler.vocabulary]
     # Most samplers first copy the logits to FP32. A copy of a few workgroups is of something else.
     copy = trail.copy.elementwise if trail.copy else None
     if m and copy and copy.workgroups > m and not inference.contexts[index].in_graph:
-        return any(width.meet(vocabulary) for width in copy.widths(m))
-    return True
+        return copy.widths(m)
+    return []
 
 
 def _choose(inference: Inference, fits: list[_Fit], sites: dict[SiteKey, list[int]], depth: int) -> list[_Fit]:

@@ -60,6 +60,8 @@ def with_top_k(context: Context, choices: Collection[int]) -> Shape:
     shapes = [Shape.of("step", m=Bounds(tokens.low * top_k, tokens.high * top_k)) for top_k in choices]
     shape = Shape.any_of("step", (box for each in shapes for box in each.boxes))
     activation, pairs = _activation(context), shape.hull.m.value
+    if not context.spot and _counted_pairs(context) not in (0, pairs):  # its step may be two that a loss has joined
+        return Shape()
     if not activation or not pairs or activation.elementwise or (context.spot and not context.spot.is_sole):
         return shape
     is_input = activation is context.trail.activation
