@@ -26,6 +26,9 @@ class Place(StrEnum):
     OTHER = "other"
 
 
+OTHER_SITES = ("attention-inner", "attention-absorbed", "input", "gate", "experts", "other")  # names at Place.OTHER
+
+
 @dataclass(frozen=True)
 class Step:
     """A kind of step. A trace has many steps of each kind."""

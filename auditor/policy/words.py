@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from auditor.errors import suggest
 from auditor.libraries import NUMBER_TYPES, number_type
 from auditor.model.gpu import parse_arch
-from auditor.model.step import Place
+from auditor.model.step import OTHER_SITES, Place
 from auditor.policy.intervals import Truth
 
-OTHER_SITES = ("attention-inner", "attention-absorbed", "input", "gate")  # what sites at Place.OTHER are called
 
 
 class Words:

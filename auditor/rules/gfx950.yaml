@@ -21,8 +21,8 @@ rules:
     advice: Tune these shapes with split-K. Add --tables to see which files and buckets are missing.
   - id: cms-tile-for-3264x3072x1536
     applies_to: {family: tensile, dtype: bf16}
-    when: layout == 'nn' and tile_n == 192 and tile_m == 224 and m == 3072 and n == 3264 and k == 1536
-    expect: cms
+    when: layout == 'nn' and m == 3072 and n == 3264 and k == 1536
+    expect: cms or tile_n != 192 or tile_m != 224
     instead: MT192x256x64-cms
     severity: error
     reason: >
