@@ -42,7 +42,7 @@ def _named_by_file(runs: Sequence[Run], texts: Sequence[Sequence[str]]) -> list[
 
 def about_input(runs: Sequence[Run], failures: Sequence[str] = ()) -> Iterator[Doubt]:
     if failures:
-        yield Doubt("some input was not read", "repair it, or leave it out", failures)
+        yield Doubt("part of the run could not be captured or read", "see above", failures)
     ranks = [rank for run in runs for rank in run.ranks]
     if replays := sum(rank.hidden_replays for rank in ranks):
         detail = f"{replays:,} graph replays hide their kernels ({sum(rank.hidden_ns for rank in ranks):,} ns). "
