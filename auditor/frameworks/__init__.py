@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from auditor.frameworks import generic, llamacpp, pytorch, sglang, tensorrt_llm, vllm
 from auditor.libraries import LIBRARIES
-from auditor.libraries.names import MAX_NAME_CHARS, normalise
+from auditor.libraries.names import CACHED_NAMES, MAX_NAME_CHARS, normalise
+from auditor.model.copying import changed
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel, Role
 from auditor.model.numbers import FP8
@@ -64,9 +65,15 @@ def identify(names: Iterable[str]) -> str:
 
 def _with_traits(kernel: Kernel, name: str) -> Kernel:
     """What a name shows whoever wrote the kernel. One that quantises says so, and mostly to which type."""
-    if kernel.role in (Role.OTHER, Role.FILL, Role.CONCAT) and pytorch.is_elementwise(name):
-        return replace(kernel, is_glue=True)
-    is_fused = kernel.role in (Role.NORM, Role.PLAIN_NORM, Role.ACTIVATION) and "quant" in name.lower()
-    if not (kernel.role == Role.QUANTISE or kernel.feeds or is_fused):
-        return kernel
-    return replace(kernel, quantises=True, quantised_type=FP8 if _NAMES_FP8.search(name) else None)
+    traits = _traits(kernel.role, bool(kernel.feeds), name)
+    return changed(kernel, **traits) if traits else kernel
+
+
+@lru_cache(CACHED_NAMES)
+def _traits(role: Role, feeds: bool, name: str) -> dict[str, object]:
+    if role in (Role.OTHER, Role.FILL, Role.CONCAT) and pytorch.is_elementwise(name):
+        return {"is_glue": True}
+    is_fused = role in (Role.NORM, Role.PLAIN_NORM, Role.ACTIVATION) and "quant" in name.lower()
+    if role == Role.QUANTISE or feeds or is_fused:
+        return {"quantises": True, "quantised_type": FP8 if _NAMES_FP8.search(name) else None}
+    return {}

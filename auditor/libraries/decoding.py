@@ -5,10 +5,10 @@ Whether it claims a kernel depends on the name alone.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from auditor.libraries.names import normalise
 from auditor.model.bounds import Shape
+from auditor.model.copying import changed
 from auditor.model.gemm import Gemm
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel
@@ -24,7 +24,7 @@ def with_shape(kernel: Kernel, evidence: Shape) -> Kernel:
     if kernel.gemm is None or not evidence or not evidence.sources:
         return kernel
     shape = kernel.gemm.shape.narrowed(evidence) if kernel.gemm.shape.sources else evidence
-    return replace(kernel, gemm=replace(kernel.gemm, shape=shape))
+    return changed(kernel, gemm=changed(kernel.gemm, shape=shape))
 
 
 def tiled(family: str, m: int, n: int, k: int) -> Path:

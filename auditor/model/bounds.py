@@ -4,11 +4,13 @@ A Shape is a union of boxes, and the true sizes lie in one of them. Evidence com
 """
 
 import math
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 UNBOUNDED = 1 << 62
@@ -59,10 +61,19 @@ class Bounds(NamedTuple):
         return self.low <= value <= self.high and value % self.step == 0
 
     def meet(self, other: "Bounds") -> "Bounds | None":
-        if other is ANY:
+        low, high, step = self
+        other_low, other_high, other_step = other
+        if step == other_step == 1:  # by far the commonest, and mostly one holds the other
+            if other_low <= low <= high <= other_high:
+                return self
+            if low <= other_low <= other_high <= high:
+                return other
+            if high < other_low or other_high < low:
+                return None
+        elif other is ANY:
             return self
-        low, high = max(self.low, other.low), min(self.high, other.high)
-        step = math.lcm(self.step, other.step)
+        low, high = max(low, other_low), min(high, other_high)
+        step = math.lcm(step, other_step)
         if step > 1:
             low = cdiv(low, step) * step
             high = high // step * step if high < UNBOUNDED else high
@@ -76,8 +87,9 @@ def hull(all_bounds: Iterable[Bounds]) -> Bounds:
     parts = list(all_bounds)
     if len(parts) == 1:
         return parts[0]
-    low, high = min(part.low for part in parts), max(part.high for part in parts)
-    return Bounds(low, high, 1 if low == high else math.gcd(*(part.value or part.step for part in parts)))
+    lows, highs, _ = zip(*parts, strict=True)
+    low, high = min(lows), max(highs)
+    return Bounds(low, high, 1 if low == high else math.gcd(*[a if a == b else step for a, b, step in parts]))
 
 
 class Box(NamedTuple):
@@ -86,16 +98,22 @@ class Box(NamedTuple):
     k: Bounds = ANY
 
     def meet(self, other: "Box") -> "Box | None":
-        if (m := self.m.meet(other.m)) and (n := self.n.meet(other.n)) and (k := self.k.meet(other.k)):
-            return Box(m, n, k)
+        """This very box if `other` holds it."""
+        our_m, our_n, our_k = self
+        their_m, their_n, their_k = other
+        if (
+            (m := our_m if their_m is ANY else our_m.meet(their_m))
+            and (n := our_n if their_n is ANY else our_n.meet(their_n))
+            and (k := our_k if their_k is ANY else our_k.meet(their_k))
+        ):
+            return self if m is our_m and n is our_n and k is our_k else Box(m, n, k)
         return None
 
 
 _EVERYTHING = frozenset([Box()])
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
     """A Shape with no boxes is a contradiction, and is false."""
 
     boxes: frozenset[Box] = _EVERYTHING
@@ -106,9 +124,14 @@ class Shape:
         return cls(frozenset(boxes), (source,))
 
     @classmethod
-    def of(cls, source: str, **sizes: int | Bounds) -> "Shape":
-        bounds = {name: size if isinstance(size, Bounds) else Bounds.exactly(size) for name, size in sizes.items()}
-        return cls.any_of(source, [Box(**bounds)] if all(1 <= b.low <= b.high for b in bounds.values()) else [])
+    def of(cls, source: str, m: int | Bounds = ANY, n: int | Bounds = ANY, k: int | Bounds = ANY) -> "Shape":
+        box = []
+        for size in (m, n, k):
+            bounds = size if isinstance(size, Bounds) else Bounds(size, size)
+            if not 1 <= bounds.low <= bounds.high:
+                return cls(frozenset(), (source,))
+            box.append(bounds)
+        return cls(frozenset([Box(*box)]), (source,))
 
     @classmethod
     def tile_product(cls, source: str, tiles: int, tile_m: int, tile_n: int) -> "Shape":
@@ -125,7 +148,7 @@ class Shape:
     def __and__(self, other: "Shape") -> "Shape":
         if not other.sources and other.boxes == _EVERYTHING:
             return self
-        boxes = frozenset(both for ours in self.boxes for theirs in other.boxes if (both := ours.meet(theirs)))
+        boxes = frozenset([both for ours in self.boxes for theirs in other.boxes if (both := ours.meet(theirs))])
         if boxes == self.boxes:
             return self
         sources = other.sources if boxes == other.boxes else tuple(dict.fromkeys(self.sources + other.sources))
@@ -138,18 +161,20 @@ class Shape:
 
     def of_weight(self) -> "Shape":
         """What this says of N and K, which holds for the same weight at any M."""
-        return Shape(frozenset(Box(ANY, box.n, box.k) for box in self.boxes), self.sources)
+        if self.boxes is _EVERYTHING:
+            return self
+        return Shape(frozenset([Box(ANY, n, k) for _, n, k in self.boxes]), self.sources)
 
     @cached_property
     def hull(self) -> Box:
         if len(self.boxes) == 1:
             return next(iter(self.boxes))
-        return Box(*(hull(sizes) for sizes in zip(*self.boxes, strict=True)))
+        return Box(*map(hull, zip(*self.boxes, strict=True)))
 
     @property
     def exact(self) -> tuple[int, int, int] | None:
-        m, n, k = (bounds.value for bounds in self.hull)
-        return (m, n, k) if m and n and k else None
+        m, n, k = self.hull
+        return (m.low, n.low, k.low) if m.low == m.high and n.low == n.high and k.low == k.high else None
 
     @property
     def source(self) -> str:
@@ -176,11 +201,18 @@ class Groups:
         """The M that go with a given K."""
         return [m // self.size for m in self.widths(k // self.size)] if k % self.size == 0 else []
 
-    def shape(self, source: str) -> Shape:
+    def boxes(self, rows: Sequence[Bounds] = (ANY,)) -> list[Box]:
+        """Each M and K that this could be, of the M that lie in any of these ranges."""
         if self.counts.stop > MAX_FACTORED:
-            return Shape()
-        pairs = ((m, count // m * self.size) for count in self.counts if count > 0 for m in divisors(count))
-        return Shape.any_of(source, (Box(m=Bounds(m, m), k=Bounds(k, k)) for m, k in pairs))
+            return [Box()]
+        found = []
+        for count in range(max(self.counts.start, 1), self.counts.stop):
+            heights = divisors(count)
+            for low, high, _ in rows:
+                for m in heights[bisect_left(heights, low) : bisect_right(heights, high)]:
+                    k = count // m * self.size
+                    found.append(Box(Bounds(m, m), ANY, Bounds(k, k)))
+        return found
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ class Context(NamedTuple):
     kernel: Kernel
     path: Path
     gemm: Gemm  # as its name and grid show it
-    lead: Lead
-    trail: Trail
+    lead: Lead[Kernel]
+    trail: Trail[Kernel]
     leading: tuple[Kernel, ...]  # its helpers, nearest first
     trailing: tuple[Kernel, ...]
     quantiser: Kernel | None  # what wrote its input
@@ -94,7 +94,7 @@ def find_contexts(
         assert kernel.path and kernel.gemm
         feeder = leads[lead_at].feeder
         quantiser = feeder if feeder and feeder.feeds == kernel.gemm.x.scaling else None
-        leading = _leading_helpers(leads[lead_at].run, kernel.gemm, quantiser)
+        leading = leads[lead_at].run and _leading_helpers(leads[lead_at].run, kernel.gemm, quantiser)
         contexts.append(
             Context(
                 launch=sequence.signatures[code],
@@ -104,7 +104,7 @@ def find_contexts(
                 lead=leads[lead_at],
                 trail=trails[trail_at],
                 leading=leading,
-                trailing=_trailing_helpers(trails[trail_at].run, leading),
+                trailing=trails[trail_at].run and _trailing_helpers(trails[trail_at].run, leading),
                 quantiser=quantiser,
                 call=calls[call_at] if call_at >= 0 else None,
                 in_graph=graphed,
@@ -122,9 +122,11 @@ def find_contexts(
 
 def _tokens_nearby(gap: Column, gaps: list[Gap], is_outside_steps: Column) -> Column:
     """For a GEMM outside any step, the rows of the norms on both sides of it if they agree, or else 0."""
-    rows = np.array([max((c.rows for c in each.counts if not c.is_activation), default=0) for each in gaps])
     nearby = np.zeros(len(is_outside_steps), np.int32)
-    if is_outside_steps.any() and len(counting := np.flatnonzero((rows > 0)[gap])):
+    if not is_outside_steps.any():
+        return nearby
+    rows = np.array([max((c.rows for c in each.counts if not c.is_activation), default=0) for each in gaps])
+    if len(counting := np.flatnonzero((rows > 0)[gap])):
         asked = np.flatnonzero(is_outside_steps)
         after = np.searchsorted(counting, asked, "right")
         ours, theirs = (rows[gap[counting[at.clip(0, len(counting) - 1)]]] for at in (after - 1, after))

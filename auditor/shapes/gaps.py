@@ -1,9 +1,13 @@
-"""The kernels between one GEMM and the next. A trace repeats few such gaps, and each distinct one is read once."""
+"""The kernels between one GEMM and the next. A trace repeats few such gaps, and each distinct one is filled in once.
+
+Gaps that differ only in their kernels' sizes have one outline, which is read once.
+"""
 
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,29 +23,30 @@ _NORMS = (Role.NORM, Role.PLAIN_NORM)
 _COUNTING = (Role.NORM, Role.ATTENTION, Role.ROTARY, Role.ACTIVATION)
 _LETTERS = {Role.NORM: "N", Role.PLAIN_NORM: "N", Role.ACTIVATION: "a", Role.ROUTER: "R"}
 _IN_GRAPH, _BROKEN, _STARTS_CHAIN, _FLAGS = 1, 2, 4, 8
+K = TypeVar("K")  # a kernel, or a row of an outline that stands for one
 
 
-class Lead(NamedTuple):
+class Lead(NamedTuple, Generic[K]):
     """What comes just ahead of a GEMM."""
 
-    run: tuple[Kernel, ...] = ()  # the fills, copies and conversions that may be its helpers, nearest first
-    feeder: Kernel | None = None  # the quantiser before them
+    run: tuple[K, ...] = ()  # the fills, copies and conversions that may be its helpers, nearest first
+    feeder: K | None = None  # the quantiser before them
     quantisers: tuple[int, ...] = ()  # how far back each kernel lies that only quantises
     glue: tuple[int, ...] = ()  # likewise, the general elementwise kernels on either side of those
-    activation: Kernel | None = None
-    gather: Kernel | None = None  # directly before it
-    counter: Kernel | None = None  # the nearest kernel with a workgroup for each row
+    activation: K | None = None
+    gather: K | None = None  # directly before it
+    counter: K | None = None  # the nearest kernel with a workgroup for each row
 
 
-class Trail(NamedTuple):
+class Trail(NamedTuple, Generic[K]):
     """What comes just after a GEMM."""
 
-    run: tuple[Kernel, ...] = ()  # the reductions and conversions that may be its helpers
-    activation: Kernel | None = None
-    counter: Kernel | None = None
+    run: tuple[K, ...] = ()  # the reductions and conversions that may be its helpers
+    activation: K | None = None
+    counter: K | None = None
     attends: bool = False  # attention reads its output
-    copy: Kernel | None = None  # directly after it
-    sampler: Kernel | None = None  # that reads its whole output
+    copy: K | None = None  # directly after it
+    sampler: K | None = None  # that reads its whole output
     reaches_sampler: bool = False  # with no break on the way
 
 
@@ -54,19 +59,46 @@ class Count(NamedTuple):
 
 
 class Gap(NamedTuple):
-    trail: Trail  # of the GEMM before
-    lead: Lead  # of the GEMM after
+    trail: Trail[Kernel]  # of the GEMM before
+    lead: Lead[Kernel]  # of the GEMM after
     marks: str  # as the grammar reads them
     counts: frozenset[Count]
     norm_workgroups: int  # of a norm that gives each workgroup one row or several
     broken: bool  # within the layer of the GEMM after
 
 
+class _Unique(Kernel):
+    """A kernel that has no equal on its rank, so that its identity can stand for its two dozen fields."""
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+
 class _Row(NamedTuple):
-    kernel: Kernel
+    """All that reading a gap needs of one kernel."""
+
+    at: int  # in its gap
+    role: Role
+    has_rows: bool
+    rows_certain: bool
+    feeds: bool
+    is_glue: bool
+    moves_rows: bool
+    is_elementwise: bool
     in_graph: bool
     broken: bool  # something may be missing ahead of it
     starts_chain: bool
+
+
+class _Outline(NamedTuple):
+    """A Gap, with rows in place of kernels and their sizes."""
+
+    trail: Trail[_Row]
+    lead: Lead[_Row]
+    marks: str
+    counts: list[_Row]
+    norm: _Row | None
+    broken: bool
 
 
 def find_gaps(sequence: launched.Sequence) -> tuple[Column, list[Gap]]:
@@ -84,56 +116,98 @@ def find_gaps(sequence: launched.Sequence) -> tuple[Column, list[Gap]]:
     starts, ends = np.append(0, sequence.gemm_ends + 1), np.append(sequence.gemms, len(tokens) - 1)
     found, examples = distinct_runs(tokens, starts)
 
-    rows = {
-        token: _Row(
-            kernels[token // _FLAGS], bool(token & _IN_GRAPH), bool(token & _BROKEN), bool(token & _STARTS_CHAIN)
-        )
-        for token in np.flatnonzero(np.bincount(tokens + 1)[1:]).tolist()
-    }
+    kernels = [_unique(kernel) for kernel in kernels]
+    look_of_kernel, looks = intern(map(_look, kernels))
+    kernel_of_token = [kernel for kernel in kernels for _ in range(_FLAGS)]
+    look_of_token = (look_of_kernel[:, None] * _FLAGS + np.arange(_FLAGS)).ravel().tolist()
 
-    def read(example: int) -> Gap:
-        own = tokens[starts[example] : ends[example] + 1]
-        if len(own) > 2 * MAX_READ:
-            own = np.concatenate([own[:MAX_READ], own[-MAX_READ:]])
-        gap = [rows[token] for token in own.tolist()]
-        if ends[example] - starts[example] >= 2 * MAX_READ:
-            gap[MAX_READ] = gap[MAX_READ]._replace(broken=True)
-        return _read(gap)
+    @cache
+    def outline(own_looks: tuple[int, ...]) -> _Outline:
+        rows = []
+        for at, look in enumerate(own_looks):
+            flags = (bool(look & flag) for flag in (_IN_GRAPH, _BROKEN, _STARTS_CHAIN))
+            rows.append(_Row._make((at, *looks[look // _FLAGS], *flags)))
+        return _read(rows)
 
-    same, gaps = intern(read(example) for example in examples)
+    def gap_between(start: int, end: int) -> Gap:
+        if end - start < 2 * MAX_READ:
+            own = tokens[start : end + 1].tolist()
+        else:
+            own = tokens[start : start + MAX_READ].tolist() + tokens[end + 1 - MAX_READ : end + 1].tolist()
+            own[MAX_READ] |= _BROKEN
+        found = outline(tuple([look_of_token[token] for token in own]))
+        return _filled(found, [kernel_of_token[token] for token in own])
+
+    same, gaps = intern(map(gap_between, starts[examples].tolist(), ends[examples].tolist()))
     return same[found], gaps
 
 
-def _read(rows: Sequence[_Row]) -> Gap:
+def _unique(kernel: Kernel) -> Kernel:
+    unique = object.__new__(_Unique)
+    unique.__dict__.update(kernel.__dict__)
+    return unique
+
+
+def _look(kernel: Kernel) -> tuple[Role, bool, bool, bool, bool, bool, bool]:
+    """The fields of a _Row that come from its kernel."""
+    sizes = kernel.rows > 0, kernel.rows_certain
+    return kernel.role, *sizes, bool(kernel.feeds), kernel.is_glue, kernel.moves_rows, bool(kernel.elementwise)
+
+
+def _filled(outline: _Outline, kernels: list[Kernel]) -> Gap:
+    trail, lead = outline.trail, outline.lead
+    counts = [Count(kernels[row.at].rows, row.in_graph, row.role == Role.ACTIVATION) for row in outline.counts]
+    return Gap(
+        Trail(
+            tuple([kernels[row.at] for row in trail.run]),
+            kernels[trail.activation.at] if trail.activation else None,
+            kernels[trail.counter.at] if trail.counter else None,
+            trail.attends,
+            kernels[trail.copy.at] if trail.copy else None,
+            kernels[trail.sampler.at] if trail.sampler else None,
+            trail.reaches_sampler,
+        ),
+        Lead(
+            tuple([kernels[row.at] for row in lead.run]),
+            kernels[lead.feeder.at] if lead.feeder else None,
+            lead.quantisers,
+            lead.glue,
+            kernels[lead.activation.at] if lead.activation else None,
+            kernels[lead.gather.at] if lead.gather else None,
+            kernels[lead.counter.at] if lead.counter else None,
+        ),
+        outline.marks,
+        frozenset(counts),
+        kernels[outline.norm.at].rows if outline.norm else 0,
+        outline.broken,
+    )
+
+
+def _read(rows: Sequence[_Row]) -> _Outline:
     """The last row is the GEMM after the gap."""
-    after_gemm = [row.kernel for row in itertools.takewhile(lambda row: not row.broken, rows[:-1])]
+    after_gemm = list(itertools.takewhile(lambda row: not row.broken, rows[:-1]))
     last_break = max((at for at, row in enumerate(rows) if row.broken), default=0)
-    before_gemm = [row.kernel for row in reversed(rows[last_break:-1])]
+    before_gemm = list(reversed(rows[last_break:-1]))
 
     # Between two steps, the next layer begins with its input's norm.
-    outside = [at for at, row in enumerate(rows) if row.starts_chain or row.kernel.role == Role.SAMPLE]
+    outside = [at for at, row in enumerate(rows) if row.starts_chain or row.role == Role.SAMPLE]
     begins = 0
     if outside:
-        norms = (at for at in range(outside[-1], len(rows)) if rows[at].kernel.role in _NORMS)
+        norms = (at for at in range(outside[-1], len(rows)) if rows[at].role in _NORMS)
         begins = max(norms, default=len(rows) - 1)
     layer = rows[begins:]
-    counts = (
-        Count(row.kernel.rows, row.in_graph, row.kernel.role == Role.ACTIVATION)
-        for row in rows[outside[-1] if outside else 0 :]
-        if _counts(row.kernel)
-    )
-    return Gap(
+    return _Outline(
         _trail(after_gemm),
         _lead(before_gemm),
         _marks(rows),
-        frozenset(counts),
-        next((row.kernel.rows for row in layer if row.kernel.role == Role.NORM and not row.kernel.rows_certain), 0),
+        [row for row in rows[outside[-1] if outside else 0 :] if _counts(row)],
+        next((row for row in layer if row.role == Role.NORM and not row.rows_certain), None),
         any(row.broken for row in (layer[1:] if outside else layer)),
     )
 
 
-def _counts(kernel: Kernel) -> bool:
-    return kernel.role in _COUNTING and kernel.rows > 0 and kernel.rows_certain
+def _counts(kernel: _Row) -> bool:
+    return kernel.role in _COUNTING and kernel.has_rows and kernel.rows_certain
 
 
 def _marks(rows: Sequence[_Row]) -> str:
@@ -142,7 +216,7 @@ def _marks(rows: Sequence[_Row]) -> str:
     if starts:
         own = _marks([row._replace(starts_chain=False) for row in rows[starts[-1] :]])
         return _marks(rows[: starts[0]]).strip("|") + "|" + own.strip("|")
-    roles = [row.kernel.role for row in rows]
+    roles = [row.role for row in rows]
     mixer = "V" if Role.RECURRENT in roles else "A" if Role.ATTENTION in roles else ""
     if Role.SAMPLE in roles:
         first, last = roles.index(Role.SAMPLE), len(roles) - roles[::-1].index(Role.SAMPLE)
@@ -153,20 +227,20 @@ def _marks(rows: Sequence[_Row]) -> str:
 
 
 def _letters(rows: Sequence[_Row]) -> str:
-    letters = "".join("X" if row.kernel.moves_rows else _LETTERS.get(row.kernel.role, "") for row in rows)
+    letters = "".join("X" if row.moves_rows else _LETTERS.get(row.role, "") for row in rows)
     return re.sub(r"(.)\1+", r"\1", letters)
 
 
-def _until(kernels: Iterable[Kernel], roles: Sequence[Role]) -> Iterator[Kernel]:
+def _until(kernels: Iterable[_Row], roles: Sequence[Role]) -> Iterator[_Row]:
     return itertools.takewhile(lambda kernel: kernel.role not in roles, kernels)
 
 
-def _only_activation(kernels: Iterable[Kernel]) -> Kernel | None:
+def _only_activation(kernels: Iterable[_Row]) -> _Row | None:
     found = [each for each in _until(kernels, (*_NORMS, Role.ATTENTION, Role.SAMPLE)) if each.role == Role.ACTIVATION]
     return found[0] if len(found) == 1 else None
 
 
-def _lead(kernels: list[Kernel]) -> Lead:
+def _lead(kernels: list[_Row]) -> Lead[_Row]:
     """`kernels` go back from the GEMM, up to any break."""
     run = tuple(itertools.takewhile(lambda kernel: kernel.role in _LEADING, kernels[:MAX_LEADING]))
     feeder, before_feeder, *_ = [*kernels[len(run) : len(run) + 2], None, None]
@@ -187,7 +261,7 @@ def _lead(kernels: list[Kernel]) -> Lead:
     )
 
 
-def _trail(kernels: list[Kernel]) -> Trail:
+def _trail(kernels: list[_Row]) -> Trail[_Row]:
     run = tuple(itertools.takewhile(lambda kernel: kernel.role in _TRAILING, kernels[:MAX_TRAILING]))
     readers = [kernel for kernel in kernels[len(run) :] if kernel.role != Role.COMMUNICATION]
     first = next((kernel for kernel in readers if kernel.role in (Role.SAMPLE, Role.GATHER)), None)
@@ -197,7 +271,7 @@ def _trail(kernels: list[Kernel]) -> Trail:
         _only_activation(kernels),
         consumer if consumer and _counts(consumer) else None,
         bool(consumer and consumer.role == Role.ATTENTION),
-        readers[0] if readers and readers[0].role == Role.FILL and readers[0].elementwise else None,
+        readers[0] if readers and readers[0].role == Role.FILL and readers[0].is_elementwise else None,
         first if first and first.role == Role.SAMPLE else None,
         any(kernel.role == Role.SAMPLE for kernel in readers),
     )

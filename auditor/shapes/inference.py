@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from auditor.model.bounds import Shape
+from auditor.model.copying import changed
 from auditor.model.gemm import Gemm
 from auditor.model.gpu import Gpu
 from auditor.model.weight import Hypothesis, Weight
@@ -46,11 +47,11 @@ class Inference:
     @cached_property
     def sites(self) -> dict[SiteKey, list[int]]:
         """The contexts that multiply weights of one shape."""
-        members = defaultdict(list)
+        members: dict[tuple[int, Spot], list[int]] = defaultdict(list)
         for index, context in enumerate(self.contexts):
             if context.spot and context.model != UNKNOWN_MODEL:
-                members[SiteKey(context.model, context.spot)].append(index)
-        return dict(members)
+                members[context.model, context.spot].append(index)
+        return {SiteKey(*key): indices for key, indices in members.items()}
 
     def add(self, index: int, evidence: Shape) -> None:
         """Narrow a shape. If the evidence contradicts it, only what the caller itself described still stands."""
@@ -63,7 +64,7 @@ class Inference:
             self.shapes[index] = Shape()
 
     def gemm(self, index: int) -> Gemm:
-        gemm = replace(self.gemms[index], shape=self.shapes[index])
+        gemm = changed(self.gemms[index], shape=self.shapes[index])
         routing = self.routing.get(self.contexts[index].model) if gemm.grouped else None
         if routing:
             return replace(

@@ -1,16 +1,18 @@
 """Sums one rank's launches into groups, steps and other kernels."""
 
 from collections import defaultdict
-from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from auditor.columns import Column, spans, sums
+from auditor.model.copying import changed
 from auditor.model.group import Group, Rank
 from auditor.model.kernel import Role
 from auditor.model.step import Place, Site
 from auditor.shapes.context import Context, Surroundings
+from auditor.shapes.grammar import Spot
 from auditor.shapes.inference import Inference
 from auditor.shapes.reduced import OtherKernel, Steps
 from auditor.shapes.sequence import Sequence
@@ -63,11 +65,11 @@ def _is_quantised(context: Context) -> bool:
     return bool(context.lead.quantisers and (context.quantiser or not x_type or x_type.bits < 16))
 
 
-def _site(context: Context, depths: list[int]) -> Site | None:
+def _site(spot: Spot | None, model: int, depths: list[int]) -> Site | None:
     """The model with the most layers has the plain names. Another whole one is taken for its draft model."""
-    if not (spot := context.spot):
+    if not spot:
         return None
-    is_draft = context.model > 0 and 0 < depths[context.model] < depths[0]
+    is_draft = model > 0 and 0 < depths[model] < depths[0]
     words = ["draft"] if is_draft else []
     if spot.beside_experts:
         words.append("shared")
@@ -82,11 +84,12 @@ def make_groups(rank: Rank, inference: Inference) -> tuple[Column, list[Group]]:
     """Each context's group, and the groups with their main kernels' totals."""
     numbered: dict[tuple, int] = {}
     groups: list[Group] = []
-    group_of_context, depths = [], list(inference.depths)
+    group_of_context = []
+    site_of = cache(partial(_site, depths=list(inference.depths)))
     for index, context in enumerate(inference.contexts):
-        gemm, site, library = inference.gemm(index), _site(context, depths), context.library
+        gemm, site, library = inference.gemm(index), site_of(context.spot, context.model), context.library
         if context.spot and context.spot.is_sole and not gemm.batch:
-            gemm = replace(gemm, batch=1)
+            gemm = changed(gemm, batch=1)
         helpers, conflict = len(context.leading) + len(context.trailing), index in inference.conflicts
         key = (context.launch, gemm, site, context.step, helpers, conflict)
         if (number := numbered.setdefault(key, len(groups))) == len(groups):

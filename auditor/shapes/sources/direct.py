@@ -5,6 +5,7 @@ from dataclasses import replace
 from auditor import libraries
 from auditor.model.bounds import Bounds, Box, Groups, Shape, cdiv, divisors
 from auditor.model.call import Call
+from auditor.model.copying import changed
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel, Role
@@ -17,6 +18,7 @@ MAX_PADDING_ROWS = 4  # vLLM 0.11 adds four rows even to an aligned M
 BLAS_MIN_ROWS = 17  # vLLM pads smaller batches for torch._scaled_mm
 GROUP_SIZES = (32, 64, 128)  # of the block scales that engines ship tables for
 DEQUANTISED_BLOCK = 256  # K is a multiple of this wherever a dequantiser's grid gives the weight's size
+_PADDING = (Role.FILL, Role.CONCAT)
 
 
 def narrow(inference: Inference) -> None:
@@ -36,7 +38,7 @@ def narrow(inference: Inference) -> None:
         if context.quantiser and not (gemm.grouped and context.quantiser.feeds in ("block", "tensor")):
             shape = shape.narrowed(as_launched(context, context.quantiser.shape))
         inference.gemms.append(gemm)
-        inference.shapes.append(shape.narrowed(_dequantised(context)))
+        inference.shapes.append(shape.narrowed(_dequantised(context)) if context.leading else shape)
 
 
 def agrees(call: Call, kernel: Kernel, launch: Signature, gpu: Gpu) -> bool:
@@ -54,10 +56,10 @@ def agrees(call: Call, kernel: Kernel, launch: Signature, gpu: Gpu) -> bool:
 
 def _as_called(gemm: Gemm, call: Call | None) -> Gemm:
     if not call:
-        return replace(gemm, batch=1) if gemm.w.scaling == "block" and not gemm.batch else gemm
+        return changed(gemm, batch=1) if gemm.w.scaling == "block" and not gemm.batch else gemm
     if call.type and not gemm.w.type and not gemm.x.type:
         gemm = replace(gemm, w=Operand(call.type, gemm.w.scaling), x=Operand(call.type, gemm.x.scaling))
-    return replace(gemm, batch=call.batch, bias=call.bias)
+    return changed(gemm, batch=call.batch, bias=call.bias)
 
 
 def _unpacked(call: Call, gemm: Gemm) -> Shape:
@@ -73,7 +75,7 @@ def _unpacked(call: Call, gemm: Gemm) -> Shape:
 def as_launched(context: Context, quantised: Shape) -> Shape:
     """Allow for the rows that may be added between a quantiser and its GEMM."""
     # A copy alone only lays the scales out anew. Padding also fills or concatenates.
-    is_padded = any(each.role in (Role.FILL, Role.CONCAT) and not each.elementwise for each in context.leading)
+    is_padded = context.leading and any(each.role in _PADDING and not each.elementwise for each in context.leading)
     extra = MAX_PADDING_ROWS if is_padded else context.kernel.pads_m
     least = BLAS_MIN_ROWS if context.gemm.w.scaling == "tensor" and context.library and context.library.blas else 0
     if not extra and not least:
@@ -87,6 +89,12 @@ def as_launched(context: Context, quantised: Shape) -> Shape:
     return Shape(frozenset(boxes), quantised.sources)
 
 
+def before_padding(shape: Shape) -> list[Bounds]:
+    """Ranges that hold every M which `as_launched` could turn into one of this shape's."""
+    rows = {Bounds(box.m.low - MAX_PADDING_ROWS, box.m.high) for box in shape.boxes}
+    return [Bounds(1, each.high) if each.low <= BLAS_MIN_ROWS else each for each in rows]
+
+
 def quantised_groups(context: Context) -> list[Groups]:
     """Each reading of the quantiser's grid. A GEMM steps through K one group at a time, which may settle their size."""
     groups = context.quantiser.groups if context.quantiser and not context.gemm.grouped else None
@@ -94,7 +102,7 @@ def quantised_groups(context: Context) -> list[Groups]:
         return []
     if groups.size_is_known or (context.path.tile_k or 1) % groups.size == 0:
         return [groups]
-    return [replace(groups, size=size) for size in GROUP_SIZES]
+    return [Groups(groups.counts, size, size_is_known=False) for size in GROUP_SIZES]
 
 
 def _dequantised(context: Context) -> Shape:

@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from auditor.model.bounds import Bounds, Box, Shape
+from auditor.model.bounds import ANY, Bounds, Box, Shape
 from auditor.model.kernel import Role
 from auditor.model.path import UNRECOGNISED
 from auditor.shapes.context import Context
 from auditor.shapes.inference import Inference
-from auditor.shapes.sources.direct import as_launched, quantised_groups
+from auditor.shapes.sources.direct import as_launched, before_padding, quantised_groups
 
 MAX_HEAD_SIZE = 256  # a norm over each head has M * heads rows, which would read as K = the head size
 ENOUGH_SIZES = 4  # a slice is all but never the same fraction of so many different M
@@ -43,10 +43,14 @@ def narrow(inference: Inference) -> None:
         for side, role, m, depths in found:
             for k in depths:
                 pairs |= {(m * k // wider, wider) for wider in believed[side, role].get(k, ()) if m * k % wider == 0}
-        if both := shape & _pairs(context, pairs):
+        if pairs and (both := shape & _pairs(context, pairs)):
             shapes[index] = both
         elif groups := quantised_groups(context):
-            products = Shape.any_of("quantiser", (box for each in groups for box in each.shape("").boxes))
+            rows = before_padding(shape)
+            sources = ("quantiser",) if shape.hull.m == ANY else (*shape.sources, "quantiser")
+            products = Shape(
+                frozenset([box for each in groups for box in each.boxes(rows)]), tuple(dict.fromkeys(sources))
+            )
             shapes[index] = shape.narrowed(as_launched(context, products))
         elif not context.spot:
             shapes[index] = shape.narrowed(_between_equal_rows(context))

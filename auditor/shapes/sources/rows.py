@@ -1,5 +1,7 @@
 """M from the layer or the sampler, and what the kernels beside a GEMM show of N and K once M is known."""
 
+from functools import lru_cache
+
 from auditor.model.bounds import ANY, Bounds, Box, Shape
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel
@@ -10,6 +12,7 @@ from auditor.shapes.sources.direct import as_launched, quantised_groups
 
 # Tile counts tell M from a fraction of it only if it spans several tiles, of which the largest have 256 rows.
 TELLING_TOKENS, TELLING_RANGE = 256, 4
+CACHED_DEPTHS = 1024  # a model has a few values of K, whatever M is
 
 
 def narrow(inference: Inference) -> None:
@@ -35,7 +38,7 @@ def _with_rows(context: Context, rows: Bounds, source: str, gpu: Gpu) -> Shape:
     if not (m := rows.value):
         return as_launched(context, shape)
     if readings := quantised_groups(context):
-        shape &= Shape.any_of("quantiser", (Box(k=Bounds.exactly(k)) for each in readings for k in each.widths(m)))
+        shape &= _depths(tuple([k for each in readings for k in each.widths(m)]))
     place = context.spot.place if context.spot else None
     if place == Place.MLP_OUT and context.lead.activation:
         shape &= activation_output(context.lead.activation, m)
@@ -46,8 +49,13 @@ def _with_rows(context: Context, rows: Bounds, source: str, gpu: Gpu) -> Shape:
     may_be_batched = place == Place.ATTENTION_IN and context.spot and not context.spot.takes_tokens
     if launched is shape and context.library and not may_be_batched:
         width = context.library.width(context.path, context.launch, gpu, m)
-        return shape & (Shape.any_of("grid", [Box(n=width)] if width else []) if width is not ANY else Shape())
+        return shape if width is ANY else shape & Shape.any_of("grid", [Box(n=width)] if width else [])
     return launched
+
+
+@lru_cache(CACHED_DEPTHS)
+def _depths(widths: tuple[int, ...]) -> Shape:
+    return Shape.any_of("quantiser", (Box(k=Bounds.exactly(k)) for k in widths))
 
 
 def activation_output(activation: Kernel, rows: int) -> Shape:
