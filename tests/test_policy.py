@@ -8,9 +8,18 @@ from conftest import ROOT, SAMPLES, capture
 from construct import Launch, gpu, sized, sm120_gemm, write
 
 import auditor
+from auditor.model.bounds import Bounds, Box, Shape
+from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
-from auditor.policy.loading import MAX_EXTENDS_DEPTH, SHIPPED
+from auditor.model.group import Group, Rank
+from auditor.model.numbers import BF16, FP8
+from auditor.model.path import Path
+from auditor.model.signature import Signature
+from auditor.policy.judge import judge
+from auditor.policy.judgement import VERDICTS
+from auditor.policy.loading import MAX_EXTENDS_DEPTH, SHIPPED, load_policy
 from auditor.policy.names import vocabulary
+from auditor.policy.peers import Peers
 
 TRACE = SAMPLES / "constructed/sm120/trace.sqlite"
 POLICY = """\
@@ -276,3 +285,61 @@ def test_every_name_can_be_read_of_a_trace_that_shows_nothing(saved, tmp_path, l
     undecided = [tally for tally in judgement.tallies if tally.launches("undecided")]
     assert judgement.idle or len(undecided) > 40
     assert [tally.rule.id for tally in undecided if not tally.lacks] == []
+
+
+def constructed(label, boxes, us=10, **problem):
+    """A group of one launch, whose shape is any of the boxes."""
+    gemm = Gemm(Shape.any_of("test", (Box(*map(Bounds.exactly, box)) for box in boxes)), **problem)
+    rank = Rank("t", 0, 0, gpu("sm120"))
+    return Group(rank, Signature(label), Path("cutlass", label), gemm, launches=1, time_ns=us * 1000)
+
+
+@pytest.fixture
+def judged(saved):
+    def run(groups, rule, **others):
+        policy = load_policy(saved(yaml.safe_dump({"version": 1, "rules": [{"id": "r", **rule}], **others})))
+        return judge([policy], Peers(groups, {}))
+
+    return run
+
+
+def verdicts(judgement):
+    (tally,) = judgement.tallies
+    return [VERDICTS[code] for code in tally.codes]
+
+
+def test_each_shape_that_a_launch_may_have_is_judged(judged):
+    shapes = [[(8, 8, 1), (4, 16, 1)], [(8, 8, 1)], [(2, 64, 1), (16, 2, 1), (1, 1, 1)], [(8, 8, 1), (8, 9, 1)]]
+    groups = [constructed("a", boxes) for boxes in shapes]
+    assert verdicts(judged(groups, {"expect": "m * n == 64"})) == ["holds", "holds", "violated", "undecided"]
+
+
+def test_a_waiver_that_may_apply_leaves_the_rule_undecided(judged):
+    groups = [constructed("a", boxes) for boxes in ([(70, 8, 8)], [(70, 8, 8), (90, 8, 8)], [(90, 8, 8)])]
+    judgement = judged(groups, {"expect": "m <= 64"}, waivers=[{"rule": "r", "when": "m <= 80", "reason": ""}])
+    assert verdicts(judgement) == ["waived", "undecided", "violated"]
+
+
+def test_rows_for_each_expert_count_the_experts_of_all_ranks(judged):
+    group = constructed("a", [(1024, 8, 8)], grouped=True, experts=16, ep=4)
+    assert verdicts(judged([group], {"expect": "rows_per_expert == 16 and experts == 16"})) == ["holds"]
+
+
+def test_the_first_alternative_that_applies_is_compared_in_the_same_type(judged):
+    fp8, bf16 = Operand(FP8), Operand(BF16)
+    flagged = [constructed("bad", [(m, 512, 512)], 100, w=fp8) for m in (128, 512)]
+    others = [constructed("large", [(512, 512, 512)], us, w=w) for us, w in ((40, fp8), (1, bf16))]
+    rule = {"expect": "path != 'bad'", "instead": [{"when": "m <= 256", "path": "small"}, {"path": "large"}]}
+    (finding,) = judged(flagged + others, rule, paths={"small": {}, "large": {}}).findings
+    assert [(each.instead.label, each.recoverable_ns) for each in finding.flagged] == [
+        ("small", None),
+        ("large", 60_000),
+    ]
+    (finding,) = judged(flagged + others, rule, paths={"small": {}, "large": {"dtype": "bf16"}}).findings
+    assert finding.flagged[1].recoverable_ns is None
+
+
+def test_a_flagged_path_is_no_example_for_its_own_weight(judged):
+    sizes = (("bad", 100, 100), ("bad", 99, 1), ("good", 110, 30))
+    groups = [constructed(label, [(m, 512, 512)], us, w=Operand(FP8)) for label, m, us in sizes]
+    assert judged(groups, {"expect": "m != 100"}).findings[0].recoverable_ns == 70_000

@@ -324,3 +324,28 @@ def test_real_captures_against_a_table_made_from_the_tiles_that_ran(tmp_path):
     assert missing.cause == (
         "missing: E=128,N=768,device_name=NVIDIA_H100_80GB_HBM3,dtype=fp8_w8a8,block_shape=[128,128].json"
     )
+
+
+def test_a_policy_gives_its_tables_to_the_rules_that_it_extends(tmp_path):
+    save(tmp_path / "tables" / BLOCKWISE_TABLE, {"256": SMALL_TILE})
+    policy = save(tmp_path / "p.yaml", "version: 1\nextends: tuning-tables\ntables: tables")
+    assert auditor.audit(blockwise_trace(tmp_path, 4 * 32), policy).exit_status == 1
+
+
+def test_aiter_rounds_m_up_to_a_row(tmp_path):
+    save(tmp_path / "a8w8_blockscale_tuned_gemm.csv", f"M,N,K,kernelName\n{CK_ROW.replace('4096', '1088', 1)}")
+    trace = write(tmp_path / "t", [ck(1040, 16, 10), ck(1104, 16, 20)], gpu("gfx942"))
+    assert auditor.audit(trace, [], tables=tmp_path).findings["time_ns"].tolist() == [10_000]
+
+
+def test_aiter_may_count_the_shared_expert(tmp_path):
+    header = "token,model_dim,inter_dim,expert,topk,kernelName1,kernelName2"
+    save(tmp_path / "tuned_fmoe.csv", f"{header}\n4096,2048,768,129,9,flydsl_moe1_t128x128x256,")
+    assert Tables([tmp_path]).look_up(experts(Path("flydsl", "", tile_m=128), Signature(""), MI355X)).in_table
+
+
+def test_experts_across_ranks_and_without_a_gate():
+    group = fused_moe(510 * 12, 8)  # cdiv(32768 + 256 * 127, 128) row tiles
+    assert Tables([MOE_TABLES]).look_up(replace(group, gemm=replace(group.gemm, ep=2))).matches_table
+    plain, output = fused_moe(1, 8, width=384), fused_moe(1, 8, output=True)
+    assert table_name(plain, [output]).startswith("E=128,N=768,") and table_name(plain).startswith("E=128,N=384,")
