@@ -153,7 +153,8 @@ def _read(segment: Segment, tails: Counter[str], has_sampler: bool) -> Reading:
             return Reading(_beginning(body, closing, tails, is_cut=True), None)
         middle, _, last = after.rpartition("S")
         beginning = _beginning(last, closing, tails, is_cut=False)
-        is_whole = between_steps and opening != NOTHING and closing != NOTHING
+        # GEMMs between two samplers are the heads of steps whose graphs are hidden.
+        is_whole = between_steps and opening != NOTHING and closing != NOTHING and not _gemms(middle)
         spots = [*(ending or _unplaced(before)), *_unplaced(middle), *beginning]
         return Reading(spots, None not in spots if is_whole else None)
     if not front or not _TAIL.fullmatch(front[1]):
