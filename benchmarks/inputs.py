@@ -29,7 +29,8 @@ def repeat_rows(db, table, copies, steps):
 
 def nsys(db, copies):
     (span_ns,) = db.execute(f"select max(end) + {PAUSE_NS} from CUPTI_ACTIVITY_KIND_KERNEL").fetchone()
-    for table in ("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"):
+    tables = {name for (name,) in db.execute("select name from sqlite_master where type = 'table'")}
+    for table in tables & {"CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"}:
         repeat_rows(db, table, copies, {"start": span_ns, "end": span_ns, "correlationId": ID_STEP})
 
 
@@ -44,6 +45,7 @@ def rocpd(db, copies):
 
 def nvtx(db, texts):
     """Half are numbered as PyTorch numbers its operators, and half are free text."""
+    db.execute('create table if not exists NVTX_EVENTS (start, "end", eventType, globalTid, text, textId)')
     db.execute(f"""
         insert into NVTX_EVENTS (start, end, eventType, globalTid, text)
         select start - 1, end + 1, 59, globalTid, case rowid % 2 when 0 then 'request ' || rowid || ' of the queue'

@@ -15,7 +15,8 @@ from pathlib import Path
 from statistics import median
 
 AUDIT = Path(sys.executable).with_name("audit")
-SAMPLE = Path(__file__).parent.parent / "traces/vllm-before.sqlite.xz"
+CAPTURES = Path(__file__).parent.parent / "traces/vllm"
+SAMPLE, MODEL = CAPTURES / "dense-fp8-cutlass.sqlite.xz", CAPTURES / "moe-tuned.config.json"
 
 
 def once(command, check):
@@ -65,14 +66,20 @@ def python(program, trace):
     return [sys.executable, "-c", program, trace], holding(str(kernels_in(trace)))
 
 
-def through_python(trace):
-    return python("import auditor, sys; print(auditor.audit(sys.argv[1]).coverage)", trace)
+def through_python(trace, model=None):
+    model = str(model) if model else None
+    return python(f"import auditor, sys; print(auditor.audit(sys.argv[1], model={model!r}).coverage)", trace)
+
+
+def with_shapes(trace):
+    command, counts_kernels = audit(trace, "--model", MODEL)
+    return command, lambda out: counts_kernels(out) and b"whole shape for 100%" in b" ".join(out.split())
 
 
 def nsys(folder):
-    trace = folder / "nsys-30.sqlite"
-    stats = ["nsys", "stats", "-r", "cuda_gpu_kern_gb_sum", trace], holding("cutlass_3x_gemm")
-    compare({"audit": audit(trace), "auditor.audit()": through_python(trace), "nsys stats": stats})
+    trace = folder / "moe-700.sqlite"
+    stats = ["nsys", "stats", "-r", "cuda_gpu_kern_gb_sum", trace], holding("fused_moe_kernel")
+    compare({"audit": with_shapes(trace), "auditor.audit()": through_python(trace, MODEL), "nsys stats": stats})
 
 
 def torch(folder):
@@ -85,28 +92,28 @@ def torch(folder):
 
 
 def formats(folder):
-    compare({name: audit(folder / name) for name in ("nsys-30.sqlite", "rocpd.db", "rocprof.csv", "nvtx.sqlite")})
+    compare({name: audit(folder / name) for name in ("moe-700.sqlite", "rocpd.db", "rocprof.csv", "nvtx.sqlite")})
 
 
 def commands(folder):
-    trace = folder / "nsys-30.sqlite"
-    gemms = json.loads(subprocess.run([AUDIT, trace, "-f", "json"], capture_output=True).stdout)["coverage"][
-        "gemm_launches"
-    ]
-    runs = {"audit": audit(trace)}
+    trace = folder / "moe-700.sqlite"
+    saved = json.loads(subprocess.run([AUDIT, trace, "-f", "json"], capture_output=True).stdout)
+    gemms = saved["coverage"]["gemm_launches"]
+    runs = {"audit": with_shapes(trace)}
+    runs["race --dry-run"] = [AUDIT, "race", trace, "--model", MODEL, "--dry-run"], holding("stand for 100%")
     runs["launches --format csv"] = [AUDIT, "launches", trace, "-f", "csv"], lambda out: out.count(b"\n") == gemms + 1
     runs["diff"] = [AUDIT, "diff", trace, trace], holding("the same time")
-    runs["--format html"] = [AUDIT, trace, "-f", "html"], lambda out: b"Throughput" in out and len(out) < 1e7
+    runs["--format html"] = [AUDIT, trace, "-f", "html"], lambda out: b"experts-in" in out and len(out) < 1e7
     compare(runs)
 
 
 def scaling(folder):
-    compare({f"{copies} copies": audit(folder / f"nsys-{copies}.sqlite") for copies in (30, 3, 290)}, rounds=1)
+    compare({f"{copies} copies": with_shapes(folder / f"moe-{copies}.sqlite") for copies in (700, 70, 2800)}, rounds=1)
 
 
 def start(folder):
     runs = {"import pandas": ([sys.executable, "-c", "import pandas"], holding(""))}
-    runs["audit SAMPLE"] = [AUDIT, SAMPLE], holding("496 of 624")
+    runs["audit SAMPLE"] = [AUDIT, SAMPLE], holding("256 of 384")
     compare(runs | {"audit --help": ([AUDIT, "--help"], holding("Usage"))}, rounds=15)
 
 

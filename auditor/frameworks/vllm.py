@@ -1,12 +1,12 @@
 """vLLM. SGLang took several of these kernels over, with their names and grids."""
 
 import re
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from auditor.frameworks.framework import Framework, Operator, Weights
 from auditor.libraries.names import NUMBER, dtype_in, identifier, integers, template_args
 from auditor.model.bounds import Bounds, Box, Groups, Shape, cdiv
+from auditor.model.copying import changed
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel, Role
 from auditor.model.signature import Signature
@@ -70,7 +70,7 @@ def decode(name: str, launch: Signature, gpu: Gpu) -> Kernel | None:
         case "per_token_group_quant_8bit_register_kernel" if integers(args) == [GROUP]:
             return _quantiser(count, 32)
         case "silu_and_mul_per_block_quant_vec_kernel" if integers(args) == [GROUP]:
-            return replace(_quantiser(count, 16), role=Role.ACTIVATION, gated=True)
+            return changed(_quantiser(count, 16), role=Role.ACTIVATION, gated=True)
         case "per_token_group_quant_8bit_packed_register_kernel":
             return _packed_quantiser(integers(args), launch)
         case "_fwd_kernel_ep_scatter_1" | "_fwd_kernel_ep_scatter_2":
@@ -96,14 +96,15 @@ def _one_row_each(kind: str, name: str, launch: Signature, gpu: Gpu) -> Kernel:
     if not rows:
         return kernel
     if kind == "silu_and_mul_per_block_quant_kernel" and (group := integers(template_args(name, kind))):
-        return replace(kernel, shape=Shape.of("quantiser", m=rows, k=launch.grid[1] * group[-1]))
+        return changed(kernel, shape=Shape.of("quantiser", m=rows, k=launch.grid[1] * group[-1]))
     if feeds:
-        return replace(kernel, shape=Shape.of("quantiser", m=rows))
+        return changed(kernel, shape=Shape.of("quantiser", m=rows))
     if name.startswith("vllm::act_and_mul_kernel") and dtype_in(name) in ("bf16", "fp16"):
-        return replace(kernel, likely_shape=_activation_width(launch.threads, gpu))
+        return changed(kernel, likely_shape=_activation_width(launch.threads, gpu))
     return kernel
 
 
+@cache
 def _activation_width(threads: int, gpu: Gpu) -> Shape:
     """A thread takes one value or a vector of 16 bytes, and from Blackwell on of 32, until the block is full."""
     if threads >= MAX_BLOCK_THREADS:

@@ -29,7 +29,7 @@ class Log:
 
 
 class Joined(NamedTuple):
-    index: Column  # for each GEMM launch, into `calls`, or -1
+    call: Column  # for each GEMM launch, an index into `calls`, or -1
     calls: list[Call]
     refusal: str = ""
 

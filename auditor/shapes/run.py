@@ -1,8 +1,9 @@
 """Reduces one trace file to a Run: its GEMM groups and totals. This is the unit of parallel work."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path as File
 
 import numpy as np
@@ -30,6 +31,8 @@ from auditor.shapes.sources.direct import agrees
 from auditor.shapes.steps import find_steps
 from auditor.shapes.timeline import attribute
 
+_Decoders = Callable[[Gpu], frameworks.Decoder]
+
 
 @dataclass(frozen=True)
 class Options:
@@ -54,8 +57,9 @@ def reduce_trace(trace: Trace, file: str, options: Options) -> Run:
         run.notes.append(f"{options.log.name} joins by order, which needs a trace of one process and GPU.")
         options = replace(options, log=None)
     framework = frameworks.identify([*names, *marks.understood_texts])
+    decoder_for = cache(partial(frameworks.Decoder, named=options.named))
     for key in trace.ranks:
-        run.ranks.append(_Reducer(trace, key, marks, options, run).reduce(framework))
+        run.ranks.append(_Reducer(trace, key, marks, decoder_for, options, run).reduce(framework))
     run.notes = list(dict.fromkeys(run.notes))
     return run
 
@@ -63,20 +67,22 @@ def reduce_trace(trace: Trace, file: str, options: Options) -> Run:
 class _Reducer:
     """Takes one rank from its rows to its groups."""
 
-    def __init__(self, trace: Trace, key: tuple[int, int], marks: Marks, options: Options, run: Run) -> None:
+    def __init__(
+        self, trace: Trace, key: tuple[int, int], marks: Marks, decoder_for: _Decoders, options: Options, run: Run
+    ) -> None:
         self._trace, self._marks, self._options, self._notes = trace, marks, options, run.notes
         lanes = [index for index, lane in enumerate(trace.lanes) if lane[:2] == key] or [-1]
         self._rows = slice(*np.searchsorted(trace.column("lane"), np.array([lanes[0], lanes[-1] + 1], np.int32)))
         self._hidden = trace.hidden[(trace.hidden["process"] == key[0]) & (trace.hidden["device"] == key[1])]
-        self._ran_on, self._kernels = self._decode(trace.gpu(key))
+        self._ran_on, self._kernels = self._decode(trace.gpu(key), decoder_for)
         self._rank = Rank(run.file, *key, replace(self._ran_on, arch=options.arch or self._ran_on.arch))
 
-    def _decode(self, named: Gpu) -> tuple[Gpu, dict[int, Kernel]]:
+    def _decode(self, named: Gpu, decoder_for: _Decoders) -> tuple[Gpu, dict[int, Kernel]]:
         """The rank's GPU and kernels. Where neither the file nor the user names the GPU, its kernels may."""
         codes, asked = np.flatnonzero(np.bincount(self._trace.column("signature")[self._rows])), self._options.arch
 
         def decode(gpu: Gpu) -> dict[int, Kernel]:
-            decoder = frameworks.Decoder(gpu, self._options.named)
+            decoder = decoder_for(gpu)
             return {code: decoder(self._trace.signatures[code]) for code in codes.tolist()}
 
         if named.arch:
@@ -105,7 +111,7 @@ class _Reducer:
         logged = logs.join(self._options.log, self._trace, rows, is_blas, could_launch)
         if logged.refusal:
             self._notes.append(logged.refusal)
-        call = np.where((call < 0) & (logged.index >= 0), logged.index + len(self._marks.calls), call)
+        call = np.where((call < 0) & (logged.call >= 0), logged.call + len(self._marks.calls), call)
         return call, self._marks.calls + logged.calls, mark
 
     def reduce(self, framework: str) -> RankRun:
@@ -130,18 +136,13 @@ class _Reducer:
         hidden_ns = int(self._hidden["duration_ns"].sum())
         result = RankRun(self._rank, len(duration_ns), int(duration_ns.sum()), len(self._hidden), hidden_ns)
         group_of_context, result.groups = totals.make_groups(self._rank, inference)
-        group, size = group_of_context[codes], len(result.groups)
-        helpers = totals.helpers_of(sequence, codes, contexts)
-        beside = {
-            "helper_ns": helpers,
-            "quantiser_ns": totals.quantisers_of(sequence, codes, contexts),
-            "glue_ns": totals.glue_of(sequence, codes, contexts),
-        }
-        for total, kernels in beside.items():
-            totals_ns = sums(group[kernels.owners], duration_ns[kernels.positions], size)
-            for number in np.flatnonzero(totals_ns).tolist():
-                setattr(result.groups[number], total, int(totals_ns[number]))
-        for each, crowd in zip(result.groups, totals.gemms_in_layer(around, group, size).tolist(), strict=True):
+        group, helpers = group_of_context[codes], totals.helpers_of(sequence, codes, contexts)
+        serving = (helpers, totals.quantisers_of(sequence, codes, contexts), totals.glue_of(sequence, codes, contexts))
+        size = len(result.groups)
+        serving_ns = (sums(group[each.owners], duration_ns[each.positions], size).tolist() for each in serving)
+        crowds = totals.gemms_in_layer(around, group, size).tolist()
+        for each, crowd, *times_ns in zip(result.groups, crowds, *serving_ns, strict=True):
+            each.helper_ns, each.quantiser_ns, each.glue_ns = times_ns
             each.gemms_in_layer = round(crowd / each.launches)
         helper_ns = sums(helpers.owners, duration_ns[helpers.positions], len(group))
         result.steps, step_of_gemm, step_of_kernel = totals.make_steps(around, gemm_ns + helper_ns)
