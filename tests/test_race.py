@@ -23,6 +23,7 @@ from auditor.model.group import Group, Rank
 from auditor.model.numbers import BF16, FP8, INT4, NVFP4
 from auditor.model.path import Path
 from auditor.model.signature import Signature
+from auditor.model.step import Place, Site
 from auditor.policy.facts import Peers
 from auditor.policy.judge import judge
 from auditor.policy.loading import load_policy
@@ -45,7 +46,7 @@ def marlin_run(sizes=(8, 16, 200, 1000), slowness=1, kernel="marlin", gpu=H100):
     return [group(kernel, W4A16, m, slowness * (8000 + 100 * m), gpu=gpu) for m in sizes]
 
 
-def expert_run(kernel, time_ns, gemm=BLOCK_FP8, sizes=(32, 128, 2048)):
+def expert_run(kernel, time_ns, gemm=BLOCK_FP8, sizes=(32, 128, 800)):
     gemm = replace(gemm, grouped=True, experts=16, top_k=2)
     return [group(kernel, gemm, m, time_ns(m), n, k) for m in sizes for n, k in ((256, 384), (384, 128))]
 
@@ -110,6 +111,13 @@ def test_a_weight_known_only_to_a_tile_is_raced_and_gets_no_rule(race):
     assert (result.rows[0].n, result.remedies[0].engine, result.fixes) == (256, "machete", {})
 
 
+def test_sites_that_share_a_shape_are_one_weight(race):
+    groups = marlin_run([8, 1000])
+    groups[0].site, groups[1].site = Site("mlp-out", Place.MLP_OUT, 3), Site("attention-out", Place.ATTENTION_OUT, 1)
+    rows = race(groups, dry_run=True).rows
+    assert [(row.site, row.m) for row in rows] == [("attention-out+mlp-out", 8), ("attention-out+mlp-out", 1000)]
+
+
 @pytest.mark.usefixtures("vllm")
 def test_a_healthy_run_claims_nothing(race):
     result = race([group("machete", W4A16, 1000, 60_000)])
@@ -143,7 +151,7 @@ def test_experts_cross_over_with_their_helpers(race):
     assert [(row.m, row.winner_engine) for row in result.rows] == [
         (32, "triton-moe"),
         (128, "triton-moe"),
-        (2048, "deepgemm-moe"),
+        (800, "deepgemm-moe"),
     ]
     assert result.recoverable_ns - result.recoverable_main_ns == 2 * LAUNCHES * (3000 - 1000)
     assert "over 2 of the 16 experts: --active-experts says so" in words(result)

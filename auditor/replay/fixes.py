@@ -10,9 +10,9 @@ import yaml
 from auditor.kernels.problem import Problem
 from auditor.libraries.engines import Setup, Tuned
 from auditor.replay.heat import Heat
-from auditor.replay.remedies import m_range, runs_of
+from auditor.replay.remedies import Result, m_range, runs_of
 from auditor.replay.roster import ENGINES, TABLES
-from auditor.replay.standings import Entry, Kind, Race, RaceRow, Remedy
+from auditor.replay.standings import Kind, Race, Remedy
 from auditor.replay.track import Track
 from auditor.replay.worker import Failed
 
@@ -53,7 +53,7 @@ def make(race: Race, heats: Sequence[Heat], track: Track) -> dict[str, str]:
     return files
 
 
-def _results(race: Race, remedy: Remedy) -> list[tuple[RaceRow, Entry]]:
+def _results(race: Race, remedy: Remedy) -> list[Result]:
     rows = ((race.rows[index], name) for index, name in remedy.chosen.items())
     return [(row, next(entry for entry in row.entries if entry.name == name)) for row, name in rows]
 
@@ -84,26 +84,36 @@ def _table_rule(race: Race, remedy: Remedy) -> dict[str, Any]:
 
 def _switch_rules(race: Race, left_out: Collection[tuple]) -> Iterator[dict[str, Any]]:
     """For each weight, a rule that demands its best switch's kernels over the ranges of M in which they won."""
-    guarded = set(left_out)
+    guarded = set()
     for remedy in race.remedies:
         if remedy.kind not in (Kind.SWITCH, Kind.SWITCH_AND_TABLE):
             continue
         wins = defaultdict(list)
         for run in runs_of("faster", _results(race, remedy)):
-            wins[run[0][0].weight].append(run)
-        for weight in [each for each in wins if each not in guarded]:
-            guarded.add(weight)
-            _, n, k, dtype = weight
-            ranges = " or ".join("(m >= {} and m <= {})".format(*m_range(run)) for run in wins[weight])
-            speedups = ", ".join(f"{row.m}: {entry.speedup:.2f}" for run in wins[weight] for row, entry in run)
-            yield {
-                "id": f"{remedy.engine}-for-{dtype}-{n}x{k}",
-                "applies_to": {"dtype": dtype.partition("-")[0]},
-                "when": f"n == {n} and k == {k} and ({ranges})",
-                "expect": f"family in {list(ENGINES[remedy.engine].families)}",
-                # A switch that loses on the whole cannot be demanded; its wins need a change of dispatch.
-                "severity": "error" if remedy.saving_ns > 0 else "warning",
-                "reason": f"{remedy.engine} was faster than the kernel that ran (native, {race.gpu}).",
-                "evidence": [f"Speed-up by M: {speedups}"],
-                "advice": f"{remedy.how}.",
-            }
+            row, _ = run[0]
+            if row.weight not in left_out:
+                wins[row.n, row.k, row.dtype, bool(row.experts)].append(run)
+        for weight, runs in wins.items():
+            if weight not in guarded:
+                guarded.add(weight)
+                yield _switch_rule(race, remedy, runs)
+
+
+def _switch_rule(race: Race, remedy: Remedy, runs: Sequence[Sequence[Result]]) -> dict[str, Any]:
+    weight, _ = runs[0][0]
+    ranges = " or ".join("m >= {} and m <= {}".format(*m_range(run)) for run in runs)
+    speedups = ", ".join(f"{row.m}: {entry.speedup:.2f}" for run in runs for row, entry in run)
+    when = f"n == {weight.n} and k == {weight.k} and ({ranges})"
+    if any((row.n, row.k) == (weight.n, weight.k) and row.experts != weight.experts for row in race.rows):
+        when += " and grouped" if weight.experts else " and not grouped"  # a shared expert beside the routed ones
+    return {
+        "id": f"{remedy.engine}-for-{weight.dtype}-{weight.n}x{weight.k}",
+        "applies_to": {"dtype": weight.dtype.partition("-")[0]},
+        "when": when,
+        "expect": f"family in {list(ENGINES[remedy.engine].families)}",
+        # A switch that loses on the whole cannot be demanded; its wins need a change of dispatch.
+        "severity": "error" if remedy.saving_ns > 0 else "warning",
+        "reason": f"{remedy.engine} was faster than the kernel that ran (native, {race.gpu}).",
+        "evidence": [f"Speed-up by M: {speedups}"],
+        "advice": f"{remedy.how}.",
+    }

@@ -1,6 +1,6 @@
 """The race on one problem: screen every candidate briefly, then time the finalists afresh."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -117,9 +117,11 @@ class Heat:
             each: self._entry(each, finals.get(each) or self.timings.get(each))
             for each in (*self.timings, *self.errors)
         }
+        _tell_apart(entries.values())
         row.entries = sorted(entries.values(), key=lambda entry: entry.time_ns or np.inf)
         if not (baseline := self._baseline(finals, gpu)):
             return
+        row.ran = entries[self.ran].name if self.ran else None
         # Ratios carry over to the trace better than differences do, since clocks and data differ between the two.
         scale = self.leg.main_ns / baseline.median_main_ns
         for candidate, timing in finals.items():
@@ -147,7 +149,8 @@ class Heat:
             for engine, members in by_engine.items()
             for each in members[: TUNED_FINALISTS if ENGINES[engine].table_sizes else 1]
         ]
-        return list(dict.fromkeys([*([self.ran] if self.ran in self.timings and self.ran else []), *reachable, *best]))
+        ran = [each for each in self.timings if each == self.ran]
+        return list(dict.fromkeys([*ran, *reachable, *best]))
 
     def _baseline(self, finals: dict[Candidate, Timing], gpu: Gpu) -> Timing | None:
         row = self.row
@@ -156,7 +159,7 @@ class Heat:
             return None
         if self.ran and self.ran in finals:
             timing = finals[self.ran]
-            row.ran, row.ran_ns, row.ran_main_ns = str(self.ran), timing.median_ns, timing.median_main_ns
+            row.ran_ns, row.ran_main_ns = timing.median_ns, timing.median_main_ns
             return timing
         self.ran = None
         if self.leg.gpu.name != gpu.name:
@@ -201,3 +204,12 @@ class Heat:
             entry.records = self.checks[candidate].records
         entry.error = self.errors.get(candidate)
         return entry
+
+
+def _tell_apart(entries: Iterable[Entry]) -> None:
+    """Remedies refer to entries by name, and a label need not show every setting."""
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        seen[entry.name] += 1
+        if seen[entry.name] > 1:
+            entry.name += f" #{seen[entry.name]}"

@@ -15,6 +15,7 @@ from auditor.model.bounds import Bounds
 from auditor.model.gpu import Gpu
 from auditor.model.group import Group
 from auditor.model.path import Path
+from auditor.model.step import Site
 from auditor.replay.problems import Assumed, typed_problem
 
 MAX_PROBLEMS = 64  # each takes about a second
@@ -38,7 +39,7 @@ class Sum:
 class Leg:
     problem: Problem
     gpu: Gpu
-    site: str
+    sites: tuple[Site, ...]  # that multiply by weights of this shape, in a step's order
     path: Path  # that ran at this M
     kernel: str
     at_m: Sum
@@ -80,6 +81,7 @@ def plan_course(
 ) -> Course:
     course = Course(gemm_ns=sum(group.total_ns for group in groups))
     weights: dict[_Weight, _Sizes] = defaultdict(dict)
+    sites: dict[Problem, set[Site]] = defaultdict(set)
     for group, output_group in _with_expert_outputs(groups, course):
         parts = (group, output_group) if output_group else (group,)
         try:
@@ -87,7 +89,10 @@ def plan_course(
         except Unsupported as error:
             course.left_out[str(error)] += sum(part.total_ns for part in parts)
             continue
-        sizes = weights[_Weight(problem.weights, group.rank.gpu, group.path.family, bool(group.path.swap_ab))]
+        weight_alone = problem.weights
+        if group.site:
+            sites[weight_alone].add(group.site)
+        sizes = weights[_Weight(weight_alone, group.rank.gpu, group.path.family, bool(group.path.swap_ab))]
         total = sizes.setdefault(problem.m, Sum(group))
         total.example = max(total.example, group, key=lambda each: each.time_ns)
         total.launches += group.launches
@@ -98,20 +103,23 @@ def plan_course(
         takers = [engine for engine in engines if engine.takes(replace(weight.problem, m=max(sizes)), weight.gpu)]
         if not takers:
             kind = "experts" if weight.problem.experts else "weights"
-            course.left_out[f"have {weight.problem.operands} {kind} that no engine takes"] += _time_ns(sizes.values())
+            course.left_out[f"have {weight.problem.operands} {kind} that no engine in this race takes"] += _time_ns(
+                sizes.values()
+            )
         elif len(ranges) >= max(max_problems // 2, 1):
             course.left_out["belong to minor weights; --problems raises the limit"] += _time_ns(sizes.values())
         else:
             by_octave = any(engine.table_by_octave and weight.family in engine.families for engine in takers)
             ranges.append(_Range(weight, sorted(sizes.items()), by_octave))
-    course.legs = sorted((each.leg() for each in _split(ranges, max_problems, course.gemm_ns)), key=_order)
+    legs = (each.leg(sites[each.weight.problem]) for each in _split(ranges, max_problems, course.gemm_ns))
+    course.legs = sorted(legs, key=_order)
     return course
 
 
 def _order(leg: Leg) -> tuple:
     """As a step runs them, with each weight's legs together, so that its operands are made once."""
-    site, problem = leg.at_m.example.site, leg.problem
-    return site.order if site else 0, problem.n, problem.k, problem.operands, problem.m
+    problem = leg.problem
+    return leg.sites[0].order if leg.sites else 0, problem.n, problem.k, problem.operands, problem.m
 
 
 def _time_ns(sums: Iterable[Sum]) -> int:
@@ -184,7 +192,7 @@ class _Range:
         cut = bisect_right(self.sizes, limit, key=lambda item: item[0])
         return replace(self, sizes=self.sizes[:cut]), replace(self, sizes=self.sizes[cut:])
 
-    def leg(self) -> Leg:
+    def leg(self, sites: Iterable[Site]) -> Leg:
         """Raced at the M that lies at the middle of its time."""
         running_ns = list(accumulate(total.total_ns for _, total in self.sizes))
         m, at_m = self.sizes[bisect_left(running_ns, running_ns[-1] / 2)]
@@ -192,7 +200,7 @@ class _Range:
         return Leg(
             problem=replace(self.weight.problem, m=m),
             gpu=self.weight.gpu,
-            site=example.site.name if example.site else "",
+            sites=tuple(sorted(sites, key=lambda site: (site.order, site.name))),
             path=example.path,
             kernel=example.launch.name,
             at_m=at_m,

@@ -53,7 +53,7 @@ def _row(leg: Leg, engines: Sequence[Engine]) -> RaceRow:
         n=problem.n,
         k=problem.k,
         dtype=problem.operands,
-        site=leg.site,
+        site="+".join(dict.fromkeys(site.name for site in leg.sites)),
         m_min=leg.m_min,
         m_max=leg.m_max,
         launches=leg.launches,

@@ -28,7 +28,7 @@ def assume_routing(heats: Sequence[Heat], ran: dict[Heat, Candidate], given: int
         try:
             active, misfit = _fitted(ran, layer.experts, fewest)
             why = (
-                f"the kernel that ran then comes within {math.expm1(misfit):.0%} of its times in the trace, on average"
+                f"the kernel that ran then comes within {math.expm1(misfit):.1%} of its times in the trace, on average"
             )
         except Failed:
             pass  # the screening reports it

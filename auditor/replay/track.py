@@ -48,7 +48,7 @@ class Track:
     def __exit__(self, *error: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for each in (*self._workers.values(), *self._compilers):
-            each.stop()
+            each.close()
 
     def _stand(self, setup: Setup) -> Stand:
         if setup not in self._workers:

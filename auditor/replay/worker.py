@@ -45,17 +45,25 @@ class Worker:
     def __init__(self, device: str, setup: Setup, timeout_s: float = HANG_S) -> None:
         self._device, self._setup, self._timeout_s = device, setup, timeout_s
         self._process: subprocess.Popen | None = None
+        self._is_closed = False
         self.stand = cast("Stand", _Proxy(self))
 
     def call(self, method: str, *arguments: object) -> Any:
+        if self._is_closed:
+            raise Lost("was stopped")
         reply = self._exchange(method, arguments)
         if isinstance(reply.error, Lost):
-            self.stop()
+            self._kill()
         if reply.error:
             raise reply.error
         return reply.value
 
-    def stop(self) -> None:
+    def close(self) -> None:
+        """For good: another thread may still have calls to make."""
+        self._is_closed = True
+        self._kill()
+
+    def _kill(self) -> None:
         if process := self._process:
             self._process = None
             with suppress(ProcessLookupError):

@@ -209,7 +209,7 @@ def _method(race: Race) -> Iterator[str]:
         "in a fresh, interleaved sample."
     )
     if errors := [abs(row.ran_main_ns / row.observed_main_ns - 1) for row in race.rows if row.ran_main_ns]:
-        yield f"Timed here, the kernel that ran is within {median(errors):.0%} of its time in the trace, at the median."
+        yield f"Timed here, the kernel that ran is {median(errors):.1%} off its time in the trace, at the median."
     yield bits_method(race.control_differs)
 
 
