@@ -10,7 +10,6 @@ from auditor.model.step import OTHER_SITES, Place
 from auditor.policy.intervals import Truth
 
 
-
 class Words:
     """A fixed list, in lower case."""
 
