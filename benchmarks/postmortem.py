@@ -20,7 +20,7 @@ sys.path.insert(0, str(ROOT / "traces"))
 
 from construct import Launch, gpu, sized, sm120_gemm, vllm_layer, write  # noqa: E402
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 THROUGH_PYTHON = "import auditor, sys; print(auditor.render(auditor.diff(*sys.argv[1:])))"
 
 
@@ -108,10 +108,14 @@ def run_case(name, folder, against):
     }
     if against:
         runs[str(against)] = (command, against, says_so)
+    report(name, runs)
+
+
+def report(name, runs):
     samples = [[measure(*run) for run in runs.values()] for _ in range(ROUNDS)]
     for label, column in zip(runs, zip(*samples, strict=True), strict=True):
         cpu_s, memory_mb = (median(each) for each in zip(*column, strict=True))
-        print(f"{name:10} {label:24} {cpu_s:6.2f} s {memory_mb:6.0f} MB", flush=True)
+        print(f"{name:14} {label:24} {cpu_s:6.2f} s {memory_mb:6.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

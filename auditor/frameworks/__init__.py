@@ -27,10 +27,13 @@ class Decoder:
 
     def __init__(self, gpu: Gpu, named: Sequence[NamedKernel] = ()) -> None:
         self._gpu, self._named = gpu, named
+        self._decoded: dict[Signature, Kernel] = {}  # the ranks of a trace launch much the same
         self._owners: dict[str, Kernel | tuple[_Decode, str]] = {}
 
     def __call__(self, launch: Signature) -> Kernel:
-        return _with_traits(self._decode(launch), launch.name)
+        if (kernel := self._decoded.get(launch)) is None:
+            kernel = self._decoded[launch] = _with_traits(self._decode(launch), launch.name)
+        return kernel
 
     def _decode(self, launch: Signature) -> Kernel:
         owner = self._owners.get(launch.name)

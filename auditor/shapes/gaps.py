@@ -243,10 +243,9 @@ def _only_activation(kernels: Iterable[_Row]) -> _Row | None:
 def _lead(kernels: list[_Row]) -> Lead[_Row]:
     """`kernels` go back from the GEMM, up to any break."""
     run = tuple(itertools.takewhile(lambda kernel: kernel.role in _LEADING, kernels[:MAX_LEADING]))
-    feeder, before_feeder, *_ = [*kernels[len(run) : len(run) + 2], None, None]
+    earlier = kernels[len(run) : len(run) + 2]
     # After two quantisers in a row, either could belong to this GEMM, and another GEMM may be missing.
-    if not (feeder and feeder.feeds) or (before_feeder and before_feeder.feeds):
-        feeder = None
+    feeder = earlier[0] if [kernel.feeds for kernel in earlier] in ([True], [True, False]) else None
     own = _until(kernels, (*_NORMS, Role.ACTIVATION, Role.ATTENTION, Role.RECURRENT, Role.SAMPLE))
     counters = (each for each in _until(kernels, [Role.SAMPLE]) if _counts(each) or each.role == Role.PLAIN_NORM)
     preparing = itertools.takewhile(lambda kernel: kernel.is_glue or kernel.role == Role.QUANTISE, kernels)
