@@ -19,6 +19,7 @@ FRAMEWORKS = (sglang.FRAMEWORK, tensorrt_llm.FRAMEWORK, vllm.FRAMEWORK, llamacpp
 
 NamedKernel = tuple[str, Kernel]  # a user's shell-style pattern, and what the kernels that match it are
 _Decode = Callable[[str, Signature, Gpu], Kernel | None]
+FIRST_SERIAL = "1000"  # shorter numbers are too often a size or a stage
 _NAMES_FP8 = re.compile("fp8|e4m3|e5m2|float8", re.IGNORECASE)
 
 
@@ -32,8 +33,18 @@ class Decoder:
 
     def __call__(self, launch: Signature) -> Kernel:
         if (kernel := self._decoded.get(launch)) is None:
-            kernel = self._decoded[launch] = _with_traits(self._decode(launch), launch.name)
+            kernel = self._as_first_of_series(launch) or _with_traits(self._decode(launch), launch.name)
+            self._decoded[launch] = kernel
         return kernel
+
+    def _as_first_of_series(self, launch: Signature) -> Kernel | None:
+        """Compilers number their kernels into the thousands. Outside the GEMM libraries, the number means nothing."""
+        stem, _, number = launch.name.rpartition("_")
+        if len(number) < len(FIRST_SERIAL) or not number.isdigit() or number == FIRST_SERIAL or self._named:
+            return None
+        first = Signature(f"{stem}_{FIRST_SERIAL}", *launch[1:])
+        kernel, owner = self(first), self._owners[first.name]
+        return kernel if not kernel.path and (isinstance(owner, Kernel) or owner[0] is pytorch.decode) else None
 
     def _decode(self, launch: Signature) -> Kernel:
         owner = self._owners.get(launch.name)
