@@ -2,7 +2,7 @@
 
 TRITON_CACHE_DIR=$(mktemp -d) python benchmarks/moe_grid.py
 
-That script compiles and times its 1,920 settings one after another, which takes about an hour. So this finds the
+That script compiles and times its 1,920 settings one after another, which takes a long time. So this finds the
 grid's best in two stages, in parallel: every setting that fits an H100 with GROUP_SIZE_M = 1, and then the other group
 sizes of each batch size's best few. The script's time is extrapolated from compiling a sample in one process.
 """

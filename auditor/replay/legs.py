@@ -103,9 +103,8 @@ def plan_course(
         takers = [engine for engine in engines if engine.takes(replace(weight.problem, m=max(sizes)), weight.gpu)]
         if not takers:
             kind = "experts" if weight.problem.experts else "weights"
-            course.left_out[f"have {weight.problem.operands} {kind} that no engine in this race takes"] += _time_ns(
-                sizes.values()
-            )
+            why = f"have {weight.problem.operands} {kind} that no engine in this race takes"
+            course.left_out[why] += _time_ns(sizes.values())
         elif len(ranges) >= max(max_problems // 2, 1):
             course.left_out["belong to minor weights; --problems raises the limit"] += _time_ns(sizes.values())
         else:

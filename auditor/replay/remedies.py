@@ -58,7 +58,7 @@ def _remedy(kind: Kind, engine: str, build: str, entries: dict[int, Entry], rows
     if kind in (Kind.SWITCH, Kind.SWITCH_AND_TABLE):
         steps.append(SWITCHES[engine])
     if kind in (Kind.TABLE, Kind.SWITCH_AND_TABLE):
-        steps.append(TABLES[engine].how)
+        steps += ["--write-fixes DIR writes the tables", TABLES[engine].how]
     losses = [
         Loss(run[0][0].site, run[0][0].n, run[0][0].k, *m_range(run), -sum(entry.saving_ns for _, entry in run))
         for run in runs_of("slower", [(rows[index], entry) for index, entry in entries.items()])

@@ -22,7 +22,7 @@ from auditor.report.evidence import bits_method, device_line
 from auditor.report.view import View
 from auditor.report.words import count, duration, figure, share
 
-WORTH_ACTING_ON = 0.03  # of GEMM time; the best of cuBLASLt's proposals gains this much on a healthy run
+WORTH_ACTING_ON = 0.03  # of GEMM time; tuning gains about this much on a healthy run
 MOSTLY_RACED = 0.8  # as much as an audit has to see to pass
 Stretch = list[RaceRow]  # neighbouring rows of one weight, with one winning engine
 

@@ -29,6 +29,8 @@ def _write(entries: Sequence[Tuned], gpu: Gpu) -> dict[str, str]:
 
 TABLES = {
     "aiter": Tables(
-        _write, "Copy aiter/*.json beside the default table, under aiter/ops/triton/configs/gemm", checked_in="aiter"
+        _write,
+        "Copy DIR/aiter/*.json beside the default table, under aiter/ops/triton/configs/gemm",
+        checked_in="aiter",
     )
 }

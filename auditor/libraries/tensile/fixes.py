@@ -14,8 +14,8 @@ def _write(entries: Sequence[Tuned], gpu: Gpu) -> dict[str, str]:
 TABLES = {
     "tunableop": Tables(
         _write,
-        "Set PYTORCH_TUNABLEOP_ENABLED=1 and PYTORCH_TUNABLEOP_TUNING=0, and copy tunableop_results0.csv into the "
-        "working directory, once for each GPU with its number in place of the 0",
+        "Set PYTORCH_TUNABLEOP_ENABLED=1 and PYTORCH_TUNABLEOP_TUNING=0, and copy DIR/tunableop_results0.csv into "
+        "the working directory, once for each GPU with its number in place of the 0",
         exact=True,
     )
 }

@@ -43,13 +43,13 @@ SWITCHES = {"triton-blockwise": "vLLM: --linear-backend triton", "triton-moe": "
 TABLES = {
     "triton-blockwise": Tables(
         _writer(_blockwise_names),
-        "vLLM: copy vllm/N=*.json into vllm/model_executor/layers/quantization/utils/configs. "
-        "SGLang: copy sglang/N=*.json into sglang/srt/layers/quantization/configs",
+        "vLLM: copy DIR/vllm/N=*.json into vllm/model_executor/layers/quantization/utils/configs. "
+        "SGLang: copy DIR/sglang/N=*.json into sglang/kernels/ops/gemm/configs",
         checked_in="vllm",
     ),
     "triton-moe": Tables(
         _writer(_moe_names),
-        "vLLM: set VLLM_TUNED_CONFIG_FOLDER to the folder vllm. SGLang: set SGLANG_MOE_CONFIG_DIR to the folder sglang",
+        "vLLM: set VLLM_TUNED_CONFIG_FOLDER to DIR/vllm. SGLang: set SGLANG_MOE_CONFIG_DIR to DIR/sglang",
         checked_in="vllm",
     ),
 }
