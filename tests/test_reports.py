@@ -66,7 +66,10 @@ def test_notebook_keeps_text_as_text(hostile):
 
 
 def test_help_needs_no_pandas_and_an_audit_no_torch():
-    for arguments, modules in ((["--help"], ["pandas"]), ([SAMPLES / "vllm-before.sqlite.xz"], ["torch", "plotly"])):
+    for arguments, modules in (
+        (["--help"], ["pandas"]),
+        ([SAMPLES / "vllm-before.sqlite.xz"], ["torch", "plotly", "auditor.replay", "auditor.postmortem"]),
+    ):
         done = subprocess.run([sys.executable, "-X", "importtime", "-m", "auditor", *arguments], capture_output=True)
         assert done.stdout and not any(f" {module}\n".encode() in done.stderr for module in modules)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from auditor.report import evidence, findings, tables, verdict
+from auditor.report import findings, tables, verdict
 from auditor.report.blocks import Block, reworded
 from auditor.report.detail import EVERYTHING, PULL_REQUEST, SCREEN, Detail
 from auditor.report.exploring import explorer
@@ -37,6 +37,8 @@ def _opening(audit: Audit, detail: Detail) -> Iterator[Block]:
 def _closing(audit: Audit, detail: Detail) -> Iterator[Block]:
     yield from tables.ranks(audit, detail)
     if audit.evidence:
+        from auditor.report import evidence
+
         yield from evidence.blocks(audit.evidence)
     yield from findings.next_step(audit, detail)
 

@@ -14,7 +14,7 @@ from auditor.report.words import path_name
 from auditor.results.audit import Audit
 from auditor.shapes.reduced import RankRun
 
-# About 2 MB of JSON in all, which a browser filters and sums in a few milliseconds.
+# About 3 MB of JSON in all, beside Plotly's 5 MB. A browser filters and redraws that in a second or two.
 MAX_SHAPES, MAX_POOLS, MAX_STEP_POINTS = 12_000, 8_000, 3_000
 SHAPES_OF_EVERY_ROW = 3  # its costliest, which are kept before any other
 MANY = "(several)"  # in a pool whose shapes differ in that label

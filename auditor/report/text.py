@@ -48,7 +48,7 @@ def _terminal_table(table: Table) -> str:
     lines = [[printable(cell) for cell in row] for row in (table.headers, *table.all_rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     excess = sum(widths) + 2 * (len(widths) - 1) - WIDTH
-    widest = max(range(len(widths)), key=lambda column: widths[column] * (table.alignment[column] == "l"))
+    widest = max(range(len(widths)), key=lambda column: widths[column] if table.alignment[column] == "l" else 0)
     if excess > 0 and widths[widest] - excess >= MIN_COLUMN:
         for line in lines:
             line[widest] = textwrap.fill(line[widest], widths[widest] - excess)

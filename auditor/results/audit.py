@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pandas as pd
@@ -11,7 +11,6 @@ from auditor.model.group import Group, Rank, likely_widths
 from auditor.notebook import Displayed
 from auditor.policy.findings import Finding
 from auditor.policy.judgement import Judgement
-from auditor.replay.evidence import Evidence
 from auditor.results import coverage, doubts, frames, totals
 from auditor.results.request import Request
 from auditor.results.saved import SavedAudit
@@ -20,6 +19,9 @@ from auditor.results.writing import Writer
 from auditor.shapes.reduced import RankRun, Run
 from auditor.suspects import Survey, Suspect
 from auditor.suspects.contrasts import Disagreement, disagreements
+
+if TYPE_CHECKING:
+    from auditor.replay.evidence import Evidence
 
 PASSED, VIOLATED, BAD_INPUT, INCONCLUSIVE = 0, 1, 2, 3
 
@@ -35,7 +37,7 @@ class Audit(Displayed):
     remarks: list[str] = field(default_factory=list)
     has_own_errors: bool = False  # the user gave error-level rules, which then say what a pass means
     idle_policies: list[str] = field(default_factory=list)  # why a policy that the user asked for concerned no launch
-    evidence: Evidence | None = None
+    evidence: "Evidence | None" = None
 
     @property
     def ranks(self) -> list[RankRun]:

@@ -38,7 +38,7 @@ function bars(totals, xaxis = "x", inLegend = new Set()) {
     inLegend.add(part.name);
   }
   const text = totals.map(
-    total => ` ${duration(total.ns)}${total.reach_ns ? `, ${share(rate(total, "reach"))} of reach` : ""}`,
+    total => ` ${duration(total.ns)}${rate(total, "reach") ? `, ${share(rate(total, "reach"))} of reach` : ""}`,
   );
   const ends = {x: totals.map(total => total.ns / 1e6), text: text.map(label), textposition: "middle right"};
   return [

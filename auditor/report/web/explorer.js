@@ -54,7 +54,7 @@ function tableRow(total, textOf) {
     const cell = row.appendChild(
       element("td", textOf(column), `${column.words ? "l" : "r"} ${column.className ?? ""}`),
     );
-    if (column.bar && total.reach_ns) {
+    if (column.bar && rate(total, "reach")) {
       cell.classList.add("bar");
       cell.style.setProperty("--share", `${100 * rate(total, "reach")}%`);
     }
@@ -132,7 +132,7 @@ function drawTotals(view) {
   const over = (name, kind) =>
     all[`${name}_ns`] < all.ns ? `${kind}, for ${share(all[`${name}_ns`], all.ns)} of it` : kind;
   const rated = (title, name, text, kind) =>
-    all[`${name}_ns`] ? [title, text, over(name, kind)] : [title, "?", "not known"];
+    text ? [title, text, over(name, kind)] : [title, "?", `known for ${share(all[`${name}_ns`], all.ns)} of it`];
   const cards = [
     ["GEMM time", duration(all.ns), `observed, ${share(all.ns, WHOLE.ns)} of all`],
     [
@@ -148,7 +148,7 @@ function drawTotals(view) {
       view.rows.some(row => row.experts) ? "estimated" : "observed",
     ),
     rated("Share of reach", "reach", share(rate(all, "reach")), "estimated"),
-    rated("Headroom", "spare", rough(all.spare), "estimated"),
+    rated("Headroom", "spare", all.spare_ns ? rough(all.spare) : "", "estimated"),
   ];
   document.getElementById("totals").replaceChildren(
     ...cards.map(([title, value, note]) => {

@@ -142,7 +142,7 @@ function plotAgainstM(view) {
 
 function plotRoofline(view) {
   const intensity = total => (1e3 * rate(total, "tflops")) / rate(total, "gb_per_s");
-  const known = view.shapes.filter(total => total.tflops && total.gb_per_s);
+  const known = view.shapes.filter(total => rate(total, "tflops") && rate(total, "gb_per_s"));
   const drawn = known.slice(0, MAX_POINTS);
   const traces = markers(drawn, view, points => ({x: points.map(intensity), y: points.map(p => rate(p, "tflops"))}));
   const roofs = drawn.length ? DATA.roofs.filter(roof => view.gpus.has(roof.gpu)) : [];

@@ -23,9 +23,9 @@ function figures(total) {
   const launches = count(total.launches, "launch", "launches");
   return [
     `${launches} of ${duration(total.ns / total.launches)}: ${duration(total.ns)} (observed)`,
-    total.tflops_ns && `${figure(rate(total, "tflops"))} TFLOP/s (observed)`,
-    total.gb_per_s_ns && `${figure(rate(total, "gb_per_s"))} GB/s (${hasExperts ? "estimated" : "observed"})`,
-    total.reach_ns && `${share(rate(total, "reach"))} of reach (estimated)`,
+    rate(total, "tflops") && `${figure(rate(total, "tflops"))} TFLOP/s (observed)`,
+    rate(total, "gb_per_s") && `${figure(rate(total, "gb_per_s"))} GB/s (${hasExperts ? "estimated" : "observed"})`,
+    rate(total, "reach") && `${share(rate(total, "reach"))} of reach (estimated)`,
     total.spare_ns && `${rough(total.spare)} of headroom (estimated)`,
   ];
 }

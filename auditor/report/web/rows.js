@@ -43,8 +43,11 @@ const rowKey = row =>
 const shapeKey = row => [rowKey(row), row.shapes > 1, ...AXES.map(axis => sizes(row, axis))].join("\n");
 const totalNs = rows => rows.reduce((value, row) => value + row.ns, 0);
 
-/** Over the time for which it is known, or null. */
-const rate = (total, name) => (total[`${name}_ns`] ? total[name] / total[`${name}_ns`] : null);
+/** Over the time for which it is known. Null if that is less than half, as in the other formats. */
+function rate(total, name) {
+  const knownNs = total[`${name}_ns`];
+  return knownNs && 2 * knownNs >= total.ns ? total[name] / knownNs : null;
+}
 
 function tone(row) {
   if (!row.flag) return "";
