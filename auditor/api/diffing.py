@@ -3,6 +3,7 @@
 import math
 from typing import Unpack
 
+from auditor.api.collecting import collector_paused
 from auditor.api.reading import File, Files, Reading, as_paths, load_policies, read_runs, short_names
 from auditor.errors import InputError, suggest
 from auditor.postmortem.bits import Bits, strangers
@@ -12,6 +13,7 @@ from auditor.replay.evidence import Evidence
 from auditor.replay.saved import read_evidence
 
 
+@collector_paused()
 def diff(
     before: File,
     after: File,
