@@ -11,6 +11,7 @@ from conftest import SAMPLES, capture
 from construct import Launch, build, gpu, sm120_gemm, vllm_layer
 
 import auditor
+from auditor.model.weight import Weight
 from auditor.readers import read_trace
 from auditor.shapes.models import hypotheses
 from auditor.shapes.run import Options, reduce_trace
@@ -35,10 +36,11 @@ def loaded(name):
     return read_trace(SAMPLES / f"{name}.sqlite.xz"), pd.read_csv(SAMPLES / f"truth/{name}.csv.xz")
 
 
-def shares(name, models=(), tp=None, kept=slice(None)):
+def shares(name, models=(), tp=None, kept=slice(None), weights=()):
     """Of GEMM time, the shares with an exact M and an exact shape. No bound may exclude the truth."""
     trace, truth = loaded(name)
-    options = Options(models=tuple(hypotheses(str(each), tp) for each in models), keep_launches=True)
+    supposed = tuple(hypotheses(str(each), tp) for each in models)
+    options = Options(models=supposed, weights=tuple(weights), keep_launches=True)
     (rank,) = reduce_trace(replace(trace, kernels=trace.kernels[kept]), "", options).ranks
     both = rank.launches.merge(truth.drop(columns="duration_ns").fillna(0), on="start_ns")
     assert len(both) == len(truth) or len(trace.kernels[kept]) < len(trace.kernels)
@@ -85,6 +87,15 @@ def test_a_cut_window_gives_no_wrong_shape(name):
 
 def test_what_is_left_of_a_targets_step_is_not_its_draft_model():
     assert shares("speculative", configs("speculative"), kept=slice(4724, 4724 + 134))[0] > 0
+
+
+@pytest.mark.parametrize("name", ["dense-bf16", "moe-tuned", "qwen2-moe", "phi4-eager"])
+def test_a_list_that_lacks_a_weight_gives_no_wrong_shape(name):
+    sizes = loaded(name)[1].query("n > 1")[["n", "k"]].drop_duplicates().astype(int)
+    weights = {Weight(n, k) for n, k in sizes.to_numpy().tolist()}
+    assert shares(name, weights=weights)[1] > 0.9
+    for lacking in weights:
+        shares(name, weights=weights - {lacking})
 
 
 def test_a_wrong_model_is_named_with_the_reason():

@@ -6,6 +6,7 @@ from typing import Unpack
 
 import pandas as pd
 
+from auditor.api.collecting import collector_paused
 from auditor.api.reading import Files, Reading, as_paths, as_texts, load_policies, read_runs, short_names
 from auditor.policy.judge import choose_policies, judge
 from auditor.policy.loading import TABLES_POLICY
@@ -19,6 +20,7 @@ from auditor.suspects.rates import Rates
 _FILE_OPTIONS = ("rules", "capture", "tables", "model", "log")
 
 
+@collector_paused()
 def audit(
     traces: Files, rules: Files | None = None, *, tables: Files | None = None, **reading: Unpack[Reading]
 ) -> Audit:
@@ -46,6 +48,7 @@ def audit(
     )
 
 
+@collector_paused()
 def launches(traces: Files, rules: Files | None = None, **reading: Unpack[Reading]) -> pd.DataFrame:
     """One row for each GEMM launch. `rules` matter only where they name kernels."""
     runs, _ = read_runs(traces, load_policies(rules), "launches", **reading)

@@ -13,6 +13,7 @@ from auditor.shapes.sources.experts import with_top_k
 
 NARROW = 512  # a window of a tile or two, which a weight that the list lacks is unlikely to share with one it has
 MIN_SCALED_ROWS = 128  # a block-scaled weight has at least one whole block
+_Matches = dict[int, dict[Weight, list[Bounds]]]  # for each context, as `_Index.within` gives them
 
 
 class _Index:
@@ -44,24 +45,42 @@ def narrow(inference: Inference) -> None:
         _, n, k = inference.shapes[index].hull
         if n.bounded or k.bounded:
             kinds[gemm.w, gemm.grouped].append(index)
-    narrowed = sum(_narrow_kind(inference, members, weights) for members in kinds.values())
+    matches: _Matches = {}
+    for members in kinds.values():
+        if (listed := _Index(weights, inference.gemms[members[0]])).weights:
+            matches |= {index: listed.within(inference.shapes[index]) for index in members}
+    _drop_refuted(inference, matches)
+    contested = _contested(inference, matches)
+    narrowed = sum(_narrow_kind(inference, members, matches, contested) for members in kinds.values())
     if weights and not narrowed and not all(shape.exact for shape in inference.shapes):
         source = complete[0].name if complete else "--weight"
         inference.notes.append(f"{source} adds nothing: no GEMM shows enough of a shape that it lists.")
 
 
-def _narrow_kind(inference: Inference, members: list[int], weights: Sequence[Weight]) -> int:
-    """Narrow the GEMMs of one number type, and return how many were."""
-    listed, shapes = _Index(weights, inference.gemms[members[0]]), inference.shapes
-    if not listed.weights:
-        return 0
-    matches = {index: listed.within(shapes[index]) for index in members}
+def _drop_refuted(inference: Inference, matches: _Matches) -> None:
     for site in inference.sites.values():
         own = [index for index in site if index in matches]
         tried = trial.spread(inference, own)
         refuted = {w for w in {w for index in tried for w in matches[index]} if trial.objection(inference, tried, w)}
         for index in own if refuted else ():
             matches[index] = {weight: rows for weight, rows in matches[index].items() if weight not in refuted}
+
+
+def _contested(inference: Inference, matches: _Matches) -> set[int]:
+    """The GEMMs of sites that are left with the same single weight, of which one is likely missing from the list."""
+    claims = defaultdict(list)
+    for key, site in inference.sites.items():
+        weights = {weight for index in site for weight in matches.get(index, ())}
+        if key.spot.is_sole and len(weights) == 1:
+            claims[key.model, weights.pop()].append(site)
+    return {index for sites in claims.values() if len(sites) > 1 for site in sites for index in site}
+
+
+def _narrow_kind(inference: Inference, members: list[int], matches: _Matches, contested: set[int]) -> int:
+    """Narrow the GEMMs of one number type, and return how many were."""
+    if members[0] not in matches:
+        return 0
+    shapes = inference.shapes
     unlisted = [index for index in members if not matches[index]]
     if 0 < len(unlisted) < len(members):
         launches = sum(inference.contexts[index].launches for index in unlisted)
@@ -70,9 +89,10 @@ def _narrow_kind(inference: Inference, members: list[int], weights: Sequence[Wei
             "itself comes close to N and K."
         )
     count = 0
-    for index, found in matches.items():
-        _, n, k = shapes[index].hull
-        if found and not (unlisted and max(n.high - n.low, k.high - k.low) >= NARROW):
+    for index in members:
+        found, (_, n, k) = matches[index], shapes[index].hull
+        is_close = max(n.high - n.low, k.high - k.low) < NARROW
+        if found and (is_close or not (unlisted or index in contested)):
             boxes = (Box(m, Bounds.exactly(w.n), Bounds.exactly(w.k)) for w, rows in found.items() for m in rows)
             sources = shapes[index].sources if shapes[index].exact else (*shapes[index].sources, "model")
             shapes[index] = Shape(frozenset(boxes), sources)
