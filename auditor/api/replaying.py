@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from auditor.api.auditing import audit
+from auditor.api.collecting import collector_paused
 from auditor.api.parallel import Progress
 from auditor.api.reading import File, Files, Reading, as_paths
 from auditor.errors import InputError, printable, suggest
@@ -153,6 +154,7 @@ class _Source(NamedTuple):
     gaps: Sequence[str] = ()  # what the traces lack
 
 
+@collector_paused()
 def _read(source: Files | Audit, rules: Files | None, reading: Reading) -> _Source:
     if not isinstance(source, Audit):
         files = as_paths(source)

@@ -71,7 +71,7 @@ def _contested(inference: Inference, matches: _Matches) -> set[int]:
     claims = defaultdict(list)
     for key, site in inference.sites.items():
         weights = {weight for index in site for weight in matches.get(index, ())}
-        if key.spot.is_sole and len(weights) == 1:
+        if key.spot.is_sole and not key.spot.beside_experts and len(weights) == 1:  # a shared expert is like the rest
             claims[key.model, weights.pop()].append(site)
     return {index for sites in claims.values() if len(sites) > 1 for site in sites for index in site}
 
@@ -92,7 +92,8 @@ def _narrow_kind(inference: Inference, members: list[int], matches: _Matches, co
     for index in members:
         found, (_, n, k) = matches[index], shapes[index].hull
         is_close = max(n.high - n.low, k.high - k.low) < NARROW
-        if found and (is_close or not (unlisted or index in contested)):
+        is_open = len(found) > 1 and not (n.bounded and k.bounded)  # any weight would fit, also one not listed
+        if found and (is_close or not (unlisted or is_open or index in contested)):
             boxes = (Box(m, Bounds.exactly(w.n), Bounds.exactly(w.k)) for w, rows in found.items() for m in rows)
             sources = shapes[index].sources if shapes[index].exact else (*shapes[index].sources, "model")
             shapes[index] = Shape(frozenset(boxes), sources)
