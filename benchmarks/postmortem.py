@@ -8,9 +8,9 @@ import argparse
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -72,14 +72,14 @@ CASES = {
 
 def measure(command, checkout, check):
     """CPU seconds, and peak memory in MB."""
-    with tempfile.TemporaryFile("w+") as out:
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        process = subprocess.Popen(command, cwd=checkout, env=environment, stdout=out, stderr=subprocess.DEVNULL)
-        _, _, usage = os.wait4(process.pid, 0)
-        out.seek(0)
-        if not check(out.read()):
-            sys.exit(f"wrong answer from {command} in {checkout}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    done = subprocess.run(
+        [shutil.which("time"), "-qf%U %S %M", *command], cwd=checkout, env=environment, capture_output=True, text=True
+    )
+    if not check(done.stdout):
+        sys.exit(f"wrong answer from {command} in {checkout}")
+    user_s, system_s, memory_kb = map(float, done.stderr.splitlines()[-1].split())
+    return user_s + system_s, memory_kb / 1000
 
 
 def inputs(name, folder):
@@ -107,7 +107,7 @@ def run_case(name, folder, against):
         "--format html": ([*command, "--format", "html"], ROOT, lambda out: "Where the gap went" in out),
     }
     if against:
-        runs[str(against)] = (command, against, says_so)
+        runs[str(against)] = (command, against, lambda out: "Before" in out)  # an older release may name another cause
     report(name, runs)
 
 
