@@ -1,6 +1,7 @@
 """Steps, sites and shapes on captures of the real vLLM engine, against the shapes that it logged."""
 
 import json
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -36,9 +37,14 @@ def loaded(name):
     return read_trace(SAMPLES / f"{name}.sqlite.xz"), pd.read_csv(SAMPLES / f"truth/{name}.csv.xz")
 
 
-def shares(name, models=(), tp=None, kept=slice(None), weights=()):
+def shares(name, models=(), tp=None, kept=slice(None), weights=(), renamed=("", "")):
     """Of GEMM time, the shares with an exact M and an exact shape. No bound may exclude the truth."""
     trace, truth = loaded(name)
+    if pattern := renamed[0]:
+        launches = [
+            each._replace(name=renamed[1]) if re.search(pattern, each.name) else each for each in trace.signatures
+        ]
+        trace = replace(trace, signatures=launches)
     supposed = tuple(hypotheses(str(each), tp) for each in models)
     options = Options(models=supposed, weights=tuple(weights), keep_launches=True)
     (rank,) = reduce_trace(replace(trace, kernels=trace.kernels[kept]), "", options).ranks
@@ -96,6 +102,22 @@ def test_a_list_that_lacks_a_weight_gives_no_wrong_shape(name):
     assert shares(name, weights=weights)[1] > 0.8
     for lacking in weights:
         shares(name, weights=weights - {lacking})
+
+
+@pytest.mark.parametrize("name", ["dense-bf16", "dense-old-runner", "moe-tuned"])
+@pytest.mark.parametrize(
+    "renamed",
+    [
+        ("triton_poi.*silu", "triton_poi_fused_7"),
+        ("triton_(red|per).*rms_norm", "triton_red_fused_7"),
+        ("FlashAttnFwd", "unheard_of"),
+        ("gumbel|ArgMax|^_.*_kernel$", "unheard_of"),
+        ("topkGating|moe_align|count_and_sort", "unheard_of"),
+    ],
+    ids=["activation", "norm", "attention", "sampler", "router"],
+)
+def test_one_kind_of_kernel_may_have_a_name_that_says_nothing(name, renamed):
+    assert min(shares(name, configs(name), renamed=renamed)) > 0.95
 
 
 def test_a_wrong_model_is_named_with_the_reason():

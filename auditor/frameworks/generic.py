@@ -25,6 +25,7 @@ _ATTENTION = _terms(
     "flash fmha attention attn sdpa mla mha xqa mqa gqa mqalogits batchprefill batchdecode singledecode singleprefill"
     " fattn sage mergestates mergestate reducesegments pagedkv pa flashmla"
 )
+_PLANNING = _terms("prepare metadata plan")  # attention's set-up, which may run once a step and outside any layer
 _ROTARY = _terms("rope mrope rotary sbhd")
 _AROUND_ATTENTION = _terms("kvcache kvbuffer andcache kvwrite kvindices storekv kcache indexer")
 _TRITON_ATTENTION = re.compile(r"_fwd_(grouped_)?kernel(_stage\d\w*|_unified)?")  # as SGLang and vLLM name it
@@ -162,7 +163,7 @@ def _role(head: str) -> Role:
     if not terms.isdisjoint(_CONVOLUTION):
         return Role.OTHER
     if not terms.isdisjoint(_ATTENTION) or _TRITON_ATTENTION.fullmatch(head):
-        return Role.ATTENTION
+        return Role.ATTENTION if _terms_of(head.rpartition("::")[2]).isdisjoint(_PLANNING) else Role.OTHER
     if not terms.isdisjoint(_RECURRENT) or head.startswith(("chunk_", "_chunk_")):
         return Role.RECURRENT
     if _says_gemm(head) and terms.isdisjoint(_SETUP):

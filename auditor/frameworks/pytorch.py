@@ -17,7 +17,7 @@ GATHER_VECTOR_BYTES = 16
 ROW_OF_LOGITS_WORKGROUPS = 62  # for a vocabulary of 32,000; a smaller indexing kernel picks token ids or positions
 INDUCTOR_PREFIXES, UNNAMED_KERNEL = ("triton_poi_", "triton_red_", "triton_per_"), "triton_"
 # An Inductor kernel is named after the operators fused into it, and some of those beside it.
-_NORM = re.compile(r"rsqrt|rms_norm|layer_norm|rmsnorm")
+_NORM = re.compile(r"rsqrt|rms_norm|layer_norm|rmsnorm|mean_\w*pow")
 _ACTIVATION = re.compile(r"(?<![a-z])(silu|gelu|relu|swiglu)")
 
 

@@ -21,6 +21,7 @@ _MLP = re.compile(r"GaG|GG|GGaG|GaGG")  # gate and up fused or apart; some kerne
 _TAIL = re.compile(r"N*(GN*){1,8}")
 _INNER = re.compile(r"G{1,4}")
 _LAST_INPUTS = re.compile(r"(?<=N)G{1,8}(?=N*$)")
+MAX_GATES = 5  # a router, a shared expert whose activation has no name, and its gate
 MIN_REPEATS = 8  # of a segment that fits no known layer, for it to be part of the model and no accident
 
 
@@ -143,6 +144,8 @@ def _read(segment: Segment, tails: Counter[str], has_sampler: bool) -> Reading:
     opening, body, closing = segment
     if opening != NOTHING and closing != NOTHING and _INNER.fullmatch(body):
         return Reading(list(_several(Place.OTHER, len(body), takes_tokens=False, name="attention-inner")), None)
+    if "S" not in body and closing != NOTHING:  # only a head reads gathered rows, whatever samples from it
+        body = body.replace("NgG", "NgGS", 1)
     before, between_steps, after = body.partition("S")
     if between_steps and before.endswith("aG"):  # a pipeline stage ends with no norm and no head
         before += "N"
@@ -245,7 +248,7 @@ def _feed_forward(letters: str) -> list[Spot] | None:
         }
     # The router is the only other GEMM, unless the shared expert has a gate of its own.
     others = [at for at, letter in enumerate(letters) if letter == "G" and at not in spots]
-    if len(others) > 3:
+    if len(others) > MAX_GATES:
         return None
     is_router = len(others) == 1 and others[0] < min(experts, default=len(letters))
     gates = [Spot(Place.ROUTER)] if is_router else _several(Place.OTHER, len(others), name="gate")
