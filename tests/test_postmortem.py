@@ -277,6 +277,7 @@ def test_another_gpu_names_its_gemms_and_other_kernels():
         ("dense-bf16", "moe-tuned"),
         ("vllm-before", "w4-marlin"),
         ("vllm-before", "vllm-side-stream"),
+        ("vllm-before", "phi4-eager"),
     ],
     ids=str,
 )
@@ -377,12 +378,13 @@ def test_markdown_is_evidence_for_a_pull_request(cli, tmp_path):
     row = {"m": 7974, "n": 34816, "k": 5120, "dtype": "fp8-block", "a": "swap-ab", "b": "default", "engine": "native"}
     mismatch = {"seed": 0, "differing": 5, "elements": 9, "max_ulps": 2, "a_error": 0.1, "b_error": 0.1}
     rows = [row | {"bit_identical": True}, row | {"m": 43, "bit_identical": False, "mismatch": mismatch}]
+    rows.append(row | {"b": "another library", "bit_identical": True})
     saved = tmp_path / "replay.json"
     saved.write_text(json.dumps({"schema": 1, "gpu": "NVIDIA H100", "arch": "sm90", "versions": {}, "rows": rows}))
     text = cli("diff", sample("vllm-before"), sample("vllm-padded"), "--replay", saved, "-f", "md").out
     for part in ("end to end", "GEMMs that got faster", "GEMMs within noise", "1 of 2 shapes identical", "up to 2 ULP"):
         assert part in text
-    assert str(SAMPLES) not in text
+    assert "1 of its 3 shapes compare other paths" in text and str(SAMPLES) not in text
     saved.write_text("[]")
     cli("diff", sample("vllm-before"), sample("vllm-padded"), "--replay", saved).refused("replay.json")
 
@@ -398,7 +400,7 @@ def test_the_page_shows_wins_and_losses_and_names_its_runs(browse):
 def test_evidence_of_the_first_release_gives_its_bits_and_is_told_from_these_runs():
     saved = ROOT / "tests/stored/replay-v1-cpu.json"
     text = words(auditor.diff(sample("llamacpp-y128"), sample("llamacpp-y64"), replay=saved))
-    for part in ("Bits: 2 of 2 shapes identical", "2 of its 2 shapes are not among", "ran on a CPU", "twin: a Triton"):
+    for part in ("Bits: 2 of 2 shapes identical", "none of its shapes and paths", "ran on a CPU", "twin: a Triton"):
         assert part in text
 
 

@@ -6,7 +6,7 @@ from typing import Unpack
 from auditor.api.collecting import collector_paused
 from auditor.api.reading import File, Files, Reading, as_paths, load_policies, read_runs, short_names
 from auditor.errors import InputError, suggest
-from auditor.postmortem.bits import Bits, strangers
+from auditor.postmortem.bits import Bits, of_this_change
 from auditor.postmortem.diff import Diff, compare
 from auditor.postmortem.gate import Measure
 from auditor.replay.evidence import Evidence
@@ -60,13 +60,14 @@ def _add_bits(result: Diff, name: str, evidence: Evidence) -> None:
         for row in evidence.rows
     ]
     rows = list(dict.fromkeys(rows))  # a replay on a CPU shrinks several shapes to one
-    result.bits += rows
+    relevant = of_this_change(rows, result.pairs)
+    result.bits += relevant or rows
     if not rows:
         result.notes.append(f"{name} compares no two paths, so it has no bits to show.")
-    if unrelated := strangers(rows, result.pairs):
-        result.notes.append(
-            f"{name}: {len(unrelated)} of its {len(rows)} shapes are not among those that changed path here."
-        )
+    elif not relevant:
+        result.notes.append(f"{name}: none of its shapes and paths is among those that changed here.")
+    elif others := len(rows) - len(relevant):
+        result.notes.append(f"{name}: {others} of its {len(rows)} shapes compare other paths, and are left out.")
     if evidence.control_differs is False:
         result.notes.append(f"{name}: its control did not differ as it must, so equal bits prove little.")
     if not evidence.arch:

@@ -165,12 +165,12 @@ def _weight_of(groups: list[Group]) -> Box:
 
 
 def _shared(ours: dict[str, _Site], theirs: dict[str, _Site]) -> set[str]:
-    """None if no site but the head is launched as often in a step of either run: the models then differ in depth."""
-    shared = {
-        key for key in ours.keys() & theirs.keys() if same_weight(ours[key].sizes or Box(), theirs[key].sizes or Box())
-    }
+    """The sites that multiply one weight in both runs; none if the models differ in a layer's widths or in depth."""
+    common = ours.keys() & theirs.keys()
+    shared = {key for key in common if same_weight(ours[key].sizes or Box(), theirs[key].sizes or Box())}
+    same_widths = all(ours[key].has_own_m for key in common - shared)  # a head or a draft model may be replaced
     same_depth = any(ours[key].launches_a_step == theirs[key].launches_a_step for key in shared - {Place.HEAD.value})
-    return shared if same_depth else set()
+    return shared if same_widths and same_depth else set()
 
 
 def _by_own_m(ours: _Site, theirs: _Site) -> bool:

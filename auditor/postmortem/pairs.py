@@ -14,7 +14,8 @@ from auditor.model.path import Path
 from auditor.shapes.reduced import RankRun
 from auditor.shapes.timeline import Timeline
 
-MAX_WEIGHT_PADDING = 1.1  # a backend may pad a weight, as from 2,880 to 3,072; the widths of two models differ by more
+# A backend may pad a weight, as from 5,760 to 6,144. The widths of two models mostly differ by more.
+MAX_PADDING_RATIO, MAX_PADDING = 1.1, 384
 SAME_LAUNCHES = 0.9  # the rest is left for kernels that only one build has, such as its padding or its sampler
 
 
@@ -132,7 +133,8 @@ def same_weight(ours: Box, theirs: Box) -> bool:
 
 
 def same_width(ours: Bounds, theirs: Bounds) -> bool:
-    return ours.low <= MAX_WEIGHT_PADDING * theirs.high and theirs.low <= MAX_WEIGHT_PADDING * ours.high
+    least_larger, most_smaller = max(ours.low, theirs.low), min(ours.high, theirs.high)
+    return least_larger <= min(MAX_PADDING_RATIO * most_smaller, most_smaller + MAX_PADDING)
 
 
 def with_weight_of(ours: Box, theirs: Box) -> Box:

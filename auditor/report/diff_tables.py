@@ -1,5 +1,6 @@
 """The tables of a post-mortem. A time that no trace shows as such is marked with ~."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from auditor.libraries import path_name
@@ -14,6 +15,7 @@ from auditor.report.diff_words import idle_parts, rank_name
 from auditor.report.words import count, figure, sizes
 
 NARROW_NAME, WIDE_NAME = 40, 80  # characters of a kernel's name
+MAX_UNFOLDED_BITS = 12
 _SHOWN_NS = 500  # less is 0.000 ms
 
 
@@ -150,22 +152,34 @@ def ranks(diff: Diff, limit: int) -> Table:
 
 
 def bits(rows: Sequence[Bits], limit: int) -> Table:
-    def outcome(row: Bits) -> str:
-        if row.identical is None:
-            return "not compared"
-        return "identical" if row.identical else f"up to {row.max_ulps:,} ULP" if row.max_ulps else "differ"
-
-    shown = sorted(rows, key=lambda row: bool(row.identical))[:limit]
+    """Those that differ first. Many shapes are folded to a row for each weight, pair of paths and outcome."""
+    folded: dict[object, list[Bits]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (bool(row.identical), row.n, row.k, row.m)):
+        key = (row.a, row.b, row.n, row.k, row.engine, row.identical) if len(rows) > MAX_UNFOLDED_BITS else row
+        folded[key].append(row)
+    shown = list(folded.values())[:limit]
     columns = {
-        "paths": [f"{row.a} > {row.b}" for row in shown],
-        "M": [str(row.m) for row in shown],
-        "N": [str(row.n) for row in shown],
-        "K": [str(row.k) for row in shown],
-        "speed-up": [f"{row.speedup:.2f}x" if row.speedup else "" for row in shown],
-        "bits": [outcome(row) for row in shown],
-        "engine": [row.engine for row in shown],
+        "paths": [f"{each[0].a} > {each[0].b}" for each in shown],
+        "M": [_range([str(each[0].m), str(each[-1].m)]) for each in shown],
+        "N": [str(each[0].n) for each in shown],
+        "K": [str(each[0].k) for each in shown],
+        "shapes": [str(len(each)) if len(folded) < len(rows) else "" for each in shown],
+        "speed-up": [_range([f"{x:.2f}x" for x in sorted(r.speedup for r in each if r.speedup)]) for each in shown],
+        "bits": [_outcome(each) for each in shown],
+        "engine": [each[0].engine for each in shown],
     }
-    return table(columns, ["paths", "bits", "engine"], more(len(rows), limit))
+    return table(columns, ["paths", "bits", "engine"], more(len(folded), limit))
+
+
+def _range(ordered: Sequence[str]) -> str:
+    return "..".join(dict.fromkeys([*ordered[:1], *ordered[-1:]]))
+
+
+def _outcome(rows: Sequence[Bits]) -> str:
+    if rows[0].identical is None:
+        return "not compared"
+    ulps = max(row.max_ulps or 0 for row in rows)
+    return "identical" if rows[0].identical else f"up to {ulps:,} ULP" if ulps else "differ"
 
 
 def _changes(bands: Sequence[Band]) -> list[str]:
