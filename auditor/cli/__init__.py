@@ -51,8 +51,8 @@ def _report_unraisable(error: "sys.UnraisableHookArgs") -> None:
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
-        # Collecting garbage among the libraries' objects, as they load and at exit, is a fifth of a short run.
-        gc.set_threshold(500_000)
+        # A command makes few cycles. Looking for them, as libraries load and at exit, is a fifth of a short run.
+        gc.disable()
         atexit.register(gc.freeze)
         sys.unraisablehook = _report_unraisable
         if arguments[:1] != ["record"]:  # whose program must get the user's environment
