@@ -20,6 +20,7 @@ _FRONT_WITHOUT_MLP = re.compile(r"[aN]*GN+")
 _MLP = re.compile(r"GaG|GG|GGaG|GaGG")  # gate and up fused or apart; some kernels fuse the activation too
 _TAIL = re.compile(r"N*(GN*){1,8}")
 _INNER = re.compile(r"G{1,4}")
+_FP32_HEAD = re.compile(r"(?<=[Ng])F[^GF]*S")
 _LAST_INPUTS = re.compile(r"(?<=N)G{1,8}(?=N*$)")
 MAX_GATES = 5  # a router, a shared expert whose activation has no name, and its gate
 MIN_REPEATS = 8  # of a segment that fits no known layer, for it to be part of the model and no accident
@@ -85,11 +86,10 @@ def _without_asides(segment: Segment) -> tuple[Segment, list[int]]:
     plain = segment._replace(body=segment.body.replace("F", "G"))
     front = _front(plain._replace(body=plain.body.partition("S")[0]))
     gemms = list(re.finditer("[GFEW]", segment.body))
-    is_head = re.compile("(?<=[Ng])F[^GF]*S").match
     asides = [
         at
         for at, gemm in enumerate(gemms)
-        if gemm[0] == "F" and at >= (len(front[0]) if front else 0) and not is_head(segment.body, gemm.start())
+        if gemm[0] == "F" and at >= (len(front[0]) if front else 0) and not _FP32_HEAD.match(segment.body, gemm.start())
     ]
     dropped = {gemms[at].start() for at in asides}
     return plain._replace(body="".join(letter for at, letter in enumerate(plain.body) if at not in dropped)), asides
@@ -119,9 +119,9 @@ def _read_in_part(segment: Segment, spots: list[Spot | None]) -> Reading:
     if not between_steps and (inputs := _inputs(segment, is_trusted=True)):
         spots[-_gemms(inputs) :] = _tail(inputs, closing)
     if not any(spot and spot.starts_layer for spot in spots):
-        spots[_gemms(before) if between_steps and _gemms(before) < len(spots) else -1] = _ASIDE._replace(
-            starts_layer=True
-        )
+        first_of_step = _gemms(before)
+        start = first_of_step if between_steps and first_of_step < len(spots) else -1
+        spots[start] = _ASIDE._replace(starts_layer=True)
     unnamed = [at for at, spot in enumerate(spots) if not spot]
     for ordinal, at in enumerate(unnamed):
         spots[at] = _ASIDE._replace(ordinal=ordinal, sharing=len(unnamed), arrangement=body)
