@@ -12,10 +12,12 @@ from conftest import SAMPLES, capture
 from construct import Launch, build, gpu, sm120_gemm, vllm_layer
 
 import auditor
+from auditor.model.bounds import Bounds
 from auditor.model.weight import Weight
 from auditor.readers import read_trace
 from auditor.shapes.models import hypotheses
 from auditor.shapes.run import Options, reduce_trace
+from auditor.shapes.tokens import Tally, padded_rows
 
 CAPTURES = sorted(path.name.split(".")[0] for path in (SAMPLES / "vllm").glob("*.sqlite.xz"))
 HAND_WRITTEN = ["vllm-before", "vllm-steps", "vllm-side-stream", "llamacpp-y128", "aiter-after"]
@@ -183,6 +185,11 @@ def test_triton_expert_tiles_are_mostly_known_and_never_wrong(name):
         assert (both[f"{tile}_found"].isna() | (both[f"{tile}_found"] == both[tile])).all()
     known = both.dropna(subset=["tile_m_found", "tile_n_found"])
     assert known["duration_ns"].sum() > 0.8 * both["duration_ns"].sum()
+
+
+@pytest.mark.parametrize(("tokens", "rows"), [(32, Bounds(32, 32)), (24, Bounds(24, 32)), (33, Bounds(33, 64))])
+def test_a_mark_alone_leaves_a_graphs_padding_open(tokens, rows):
+    assert padded_rows(Tally(in_graph=True, has_grids=False), step_rows=0, marked_tokens=tokens) == rows
 
 
 def test_a_marlin_call_that_is_split_is_one_gemm():

@@ -76,11 +76,16 @@ def padded_rows(layer: Tally, step_rows: int, marked_tokens: int) -> Bounds | No
         rows_each = next((each for each in NORM_ROWS_EACH if workgroups * each >= tokens), 0)
         padded = Bounds.tiles(workgroups, rows_each).meet(Bounds(tokens)) if rows_each else None
         return padded if padded and (rows_each == 1 or padded.low <= graph_sizes(tokens).high) else None
-    return graph_sizes(tokens) if layer.unpadded or not layer.has_grids else None
+    return _up_to_power_of_two(tokens) if layer.unpadded or not layer.has_grids else None
 
 
 def graph_sizes(tokens: int) -> Bounds:
-    """The rows of the graph that an engine replays for a step."""
+    """The rows of the graph that an engine with its default sizes replays for a step."""
     if tokens <= DENSE_GRAPHS_UP_TO and tokens % GRAPH_SIZE_STEP == 0:
         return Bounds.exactly(tokens)
+    return _up_to_power_of_two(tokens)
+
+
+def _up_to_power_of_two(tokens: int) -> Bounds:
+    """Users who cut the list of graph sizes keep the powers of two."""
     return Bounds(tokens, 1 << (tokens - 1).bit_length())
