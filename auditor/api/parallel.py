@@ -69,7 +69,7 @@ def _attempt(path: Path, name: str, options: Options) -> Reduced | str:
 def _executor(jobs: int, cluster: str | None) -> Iterator[Executor]:
     if not cluster:
         context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(jobs, context, initializer=gc.set_threshold, initargs=gc.get_threshold())
+        pool = ProcessPoolExecutor(jobs, context, initializer=gc.disable)  # as `collector_paused` does here
         try:
             yield pool
         finally:
