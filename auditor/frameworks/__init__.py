@@ -10,7 +10,7 @@ from auditor.libraries import LIBRARIES
 from auditor.libraries.names import CACHED_NAMES, MAX_NAME_CHARS, normalise
 from auditor.model.copying import changed
 from auditor.model.gpu import Gpu
-from auditor.model.kernel import Kernel, Role
+from auditor.model.kernel import NORMS, Kernel, Role
 from auditor.model.numbers import FP8
 from auditor.model.signature import Signature
 
@@ -87,7 +87,7 @@ def _with_traits(kernel: Kernel, name: str) -> Kernel:
 def _traits(role: Role, feeds: bool, name: str) -> dict[str, object]:
     if role in (Role.OTHER, Role.FILL, Role.CONCAT) and pytorch.is_elementwise(name):
         return {"is_glue": True}
-    is_fused = role in (Role.NORM, Role.PLAIN_NORM, Role.ACTIVATION) and "quant" in name.lower()
+    is_fused = role in (*NORMS, Role.ACTIVATION) and "quant" in name.lower()
     if role == Role.QUANTISE or feeds or is_fused:
         return {"quantises": True, "quantised_type": FP8 if _NAMES_FP8.search(name) else None}
     return {}

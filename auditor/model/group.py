@@ -21,7 +21,8 @@ class Rank(NamedTuple):
     gpu: Gpu
 
     def __str__(self) -> str:
-        return f"{self.file}{f' pid {self.process}' * bool(self.process)} device {self.device}"
+        process = f" pid {self.process}" if self.process else ""
+        return f"{self.file}{process} device {self.device}"
 
 
 @dataclass(eq=False)
@@ -62,15 +63,6 @@ class Group:
         if n.value and k.value:
             return (self.gemm.dtype, n.value, k.value, self.gemm.batch or 1)
         return (self.gemm.dtype, self.site.name, k) if self.site and k.bounded else ()
-
-
-def bounds_fields(shape: Shape) -> dict[str, int | None]:
-    """m_min to k_max, with None for a bound that says nothing."""
-    fields = {}
-    for axis, bounds in zip("mnk", shape.hull, strict=True):
-        fields[f"{axis}_min"] = bounds.low if bounds.low > 1 or bounds.bounded else None
-        fields[f"{axis}_max"] = bounds.high if bounds.bounded else None
-    return fields
 
 
 def likely_widths(groups: Iterable[Group]) -> dict[tuple, int]:

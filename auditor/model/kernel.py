@@ -32,6 +32,9 @@ class Role(IntEnum):
     SAMPLE = auto()  # runs only between two forward passes: samples tokens, or prepares and embeds the next ones
 
 
+NORMS = (Role.NORM, Role.PLAIN_NORM)
+
+
 @dataclass(frozen=True)
 class Kernel:
     role: Role = Role.OTHER

@@ -12,14 +12,13 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from auditor.columns import Column, distinct_runs, intern
-from auditor.model.kernel import Kernel, Role
+from auditor.model.kernel import NORMS, Kernel, Role
 from auditor.shapes import sequence as launched
 
 MAX_READ = 256  # kernels at each end of a gap; a step's sampler and input preparation have under a hundred
 MAX_LEADING, MAX_TRAILING = 6, 3  # the most helpers that any library was seen to launch
 _LEADING = (Role.FILL, Role.CONCAT, Role.PREPARE, Role.CONVERT)
 _TRAILING = (Role.FINISH, Role.CONVERT)
-_NORMS = (Role.NORM, Role.PLAIN_NORM)
 _COUNTING = (Role.NORM, Role.ATTENTION, Role.ROTARY, Role.ACTIVATION)
 _LETTERS = {Role.NORM: "N", Role.PLAIN_NORM: "N", Role.ACTIVATION: "a", Role.ROUTER: "R"}
 _IN_GRAPH, _BROKEN, _STARTS_CHAIN, _FLAGS = 1, 2, 4, 8
@@ -193,7 +192,7 @@ def _read(rows: Sequence[_Row]) -> _Outline:
     outside = [at for at, row in enumerate(rows) if row.starts_chain or row.role == Role.SAMPLE]
     begins = 0
     if outside:
-        norms = (at for at in range(outside[-1], len(rows)) if rows[at].role in _NORMS)
+        norms = (at for at in range(outside[-1], len(rows)) if rows[at].role in NORMS)
         begins = max(norms, default=len(rows) - 1)
     layer = rows[begins:]
     return _Outline(
@@ -221,8 +220,8 @@ def _marks(rows: Sequence[_Row]) -> str:
     if Role.SAMPLE in roles:
         first, last = roles.index(Role.SAMPLE), len(roles) - roles[::-1].index(Role.SAMPLE)
         # Attention kernels also prepare their metadata between steps, ahead of the first norm.
-        return _letters(rows[:first]) + ("SN" if any(role in _NORMS for role in roles[last:]) else "S")
-    gathers = len(roles) > 1 and roles[-2:] == [Role.GATHER, Role.GEMM] and any(role in _NORMS for role in roles)
+        return _letters(rows[:first]) + ("SN" if any(role in NORMS for role in roles[last:]) else "S")
+    gathers = len(roles) > 1 and roles[-2:] == [Role.GATHER, Role.GEMM] and any(role in NORMS for role in roles)
     return mixer or _letters(rows) + ("g" if gathers else "")
 
 
@@ -236,7 +235,7 @@ def _until(kernels: Iterable[_Row], roles: Sequence[Role]) -> Iterator[_Row]:
 
 
 def _only_activation(kernels: Iterable[_Row]) -> _Row | None:
-    found = [each for each in _until(kernels, (*_NORMS, Role.ATTENTION, Role.SAMPLE)) if each.role == Role.ACTIVATION]
+    found = [each for each in _until(kernels, (*NORMS, Role.ATTENTION, Role.SAMPLE)) if each.role == Role.ACTIVATION]
     return found[0] if len(found) == 1 else None
 
 
@@ -246,7 +245,7 @@ def _lead(kernels: list[_Row]) -> Lead[_Row]:
     earlier = kernels[len(run) : len(run) + 2]
     # After two quantisers in a row, either could belong to this GEMM, and another GEMM may be missing.
     feeder = earlier[0] if [kernel.feeds for kernel in earlier] in ([True], [True, False]) else None
-    own = _until(kernels, (*_NORMS, Role.ACTIVATION, Role.ATTENTION, Role.RECURRENT, Role.SAMPLE))
+    own = _until(kernels, (*NORMS, Role.ACTIVATION, Role.ATTENTION, Role.RECURRENT, Role.SAMPLE))
     counters = (each for each in _until(kernels, [Role.SAMPLE]) if _counts(each) or each.role == Role.PLAIN_NORM)
     preparing = itertools.takewhile(lambda kernel: kernel.is_glue or kernel.role == Role.QUANTISE, kernels)
     return Lead(

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from auditor.columns import Column, distinct, intern
-from auditor.model.kernel import Kernel, Role
+from auditor.model.kernel import NORMS, Kernel, Role
 from auditor.readers.trace import Trace
 from auditor.shapes.breaks import Numbering, find_breaks
 from auditor.shapes.company import compile_time_trials, lone_reductions, routed_gemms
@@ -85,7 +85,7 @@ class Sequence:
 
     def _orphan_share(self, feeds: Column) -> float:
         """Of the quantisers, those that another quantiser or a landmark of the layer follows, and no GEMM."""
-        landmarks = (Role.NORM, Role.PLAIN_NORM, Role.ACTIVATION, Role.ROTARY, Role.SAMPLE)
+        landmarks = (*NORMS, Role.ACTIVATION, Role.ROTARY, Role.SAMPLE)
         following = self.signature[1:][feeds[:-1] & ~self.starts_chain[1:]]
         orphans = self.flags(lambda kernel: kernel.role in landmarks or bool(kernel.feeds))[following]
         return float(orphans.mean()) if len(orphans) else 0

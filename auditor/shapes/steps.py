@@ -196,7 +196,10 @@ def _step(rows: Bounds | None, sampled: int, in_graph: bool, mark: Step | None) 
 
 
 def _with_drafts_in_phase(kind: Column, kinds: list[Step], model: Column, depths: list[int]) -> Column:
-    """A draft model's passes belong to the phase of the target's step before them. New kinds are added to `kinds`."""
+    """A whole pass of fewer layers than the deepest is a draft's, in the phase of the target's step before it.
+
+    New kinds are added to `kinds`.
+    """
     is_draft = np.array([*(0 < depth < depths[0] for depth in depths), False])[model]
     target = np.maximum.accumulate(np.where(is_draft, 0, np.arange(len(kind))))
     case, examples = distinct(kind, kind[target], is_draft)

@@ -1,7 +1,7 @@
 """Sums one rank's launches into groups, steps and other kernels."""
 
 from collections import defaultdict
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -65,11 +65,9 @@ def _is_quantised(context: Context) -> bool:
     return bool(context.lead.quantisers and (context.quantiser or not x_type or x_type.bits < 16))
 
 
-def _site(spot: Spot | None, model: int, depths: list[int]) -> Site | None:
-    """The model with the most layers has the plain names. Another whole one is taken for its draft model."""
+def _site(spot: Spot | None, is_draft: bool) -> Site | None:
     if not spot:
         return None
-    is_draft = model > 0 and 0 < depths[model] < depths[0]
     words = ["draft"] if is_draft else []
     if spot.beside_experts:
         words.append("shared")
@@ -85,9 +83,10 @@ def make_groups(rank: Rank, inference: Inference) -> tuple[Column, list[Group]]:
     numbered: dict[tuple, int] = {}
     groups: list[Group] = []
     group_of_context = []
-    site_of = cache(partial(_site, depths=list(inference.depths)))
+    site_of = cache(_site)
     for index, context in enumerate(inference.contexts):
-        gemm, site, library = inference.gemm(index), site_of(context.spot, context.model), context.library
+        gemm, library = inference.gemm(index), context.library
+        site = site_of(context.spot, bool(context.step and context.step.draft))
         if context.spot and context.spot.is_sole and not gemm.batch:
             gemm = changed(gemm, batch=1)
         helpers, conflict = len(context.leading) + len(context.trailing), index in inference.conflicts

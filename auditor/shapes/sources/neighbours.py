@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from auditor.model.bounds import ANY, Bounds, Box, Shape
-from auditor.model.kernel import Role
+from auditor.model.kernel import NORMS, Role
 from auditor.model.path import UNRECOGNISED
 from auditor.shapes.context import Context
 from auditor.shapes.inference import Inference
@@ -19,7 +19,6 @@ from auditor.shapes.sources.direct import as_launched, before_padding, quantised
 
 MAX_HEAD_SIZE = 256  # a norm over each head has M * heads rows, which would read as K = the head size
 ENOUGH_SIZES = 4  # a slice is all but never the same fraction of so many different M
-_NORMS = (Role.NORM, Role.PLAIN_NORM)
 
 
 class _Reading(NamedTuple):
@@ -98,7 +97,7 @@ def _between_equal_rows(context: Context) -> Shape:
         return Shape()
     if after:
         # No projection leads straight from one norm to the next; the output head does, on fewer rows.
-        has_its_rows = before.rows == after.rows and not (before.role in _NORMS and after.role in _NORMS)
+        has_its_rows = before.rows == after.rows and not (before.role in NORMS and after.role in NORMS)
     else:
         has_its_rows = before.role == Role.NORM and context.trail.attends
     return as_launched(context, Shape.of("neighbours", m=before.rows)) if has_its_rows else Shape()
