@@ -1,6 +1,5 @@
 """The commands that read traces: the audit and launches."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Context, Exit, Option
@@ -79,7 +78,7 @@ def launches(
     arch: o.Arch = None,
     log: o.Log = None,
     captures: o.Captures = None,
-    tables: Annotated[list[Path] | None, Option(hidden=True)] = None,  # so that an audit's options can be reused
+    tables: o.IgnoredTables = None,
     jobs: o.Jobs = None,
     cluster: o.Cluster = None,
     format: o.Formats = None,

@@ -54,6 +54,7 @@ Model = Annotated[
 ]
 Tp = Annotated[int | None, _option("--tp", "N", "The model's tensor-parallel size; by default worked out.")]
 Ep = Annotated[int | None, _option("--ep", "N", "The model's expert-parallel size; by default worked out.")]
+IgnoredTables = Annotated[list[Path] | None, Option(hidden=True)]  # so that an audit's options can be reused
 Weights = Annotated[list[str] | None, _option("--weight", "NxK", "A weight's shape. Give every one that ran.")]
 Arch = Annotated[str | None, _option("--arch", "ARCH", "The GPU, such as sm120 or gfx1151, if the file names none.")]
 Log = Annotated[Path | None, _option("--log", "FILE", "A hipBLASLt, rocBLAS or cuBLASLt log of the same run.")]
@@ -78,7 +79,7 @@ Paths = Annotated[
 ]
 Sizes = Annotated[str | None, _option("--m", "M,M,...", "The values of M to sweep for each --weight.")]
 Dtype = Annotated[
-    str | None, _option("--dtype", "TYPE", "fp8-block, fp8-row, fp8-tensor, bf16, fp16, fp32, q4_K, q6_K or q8_0.")
+    str | None, _option("--dtype", "TYPE", "fp8-block, fp8-row, fp8-tensor, bf16, fp16, fp32, int4, q4_K and so on.")
 ]
 
 # Parameters whose values may look like an output's name and are no input.

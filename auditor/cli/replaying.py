@@ -111,7 +111,7 @@ def race(
     arch: o.Arch = None,
     log: o.Log = None,
     captures: o.Captures = None,
-    tables: Annotated[list[Path] | None, Option(hidden=True)] = None,  # so that an audit's options can be reused
+    tables: o.IgnoredTables = None,
     jobs: o.Jobs = None,
     cluster: o.Cluster = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan. It needs no GPU.")] = False,
