@@ -2,10 +2,10 @@
 
 import re
 
-from auditor.libraries.names import NUMBER, dtype_in
+from auditor.libraries.names import NUMBER, type_in
 from auditor.model.bounds import Shape
 from auditor.model.call import Call
-from auditor.model.numbers import BF16, COMMON, FP16, FP32, FP64, INT8
+from auditor.model.numbers import BF16, FP16, FP32, FP64, INT8
 
 _MATRIX = re.compile(rf"\b([AD])desc=\[type=(\w+) rows={NUMBER} cols={NUMBER}([^\]]*)")
 _TYPES = {"R_16BF": BF16, "R_16F": FP16, "R_32F": FP32, "R_64F": FP64, "R_8I": INT8}
@@ -21,5 +21,5 @@ def traced_call(line: str) -> Call | None:
     _, n, m, details = matrices["D"]
     batch = re.search(rf"batch_?[cC]ount={NUMBER}", details)
     shape = Shape.of("log", m=int(m), n=int(n), k=int(a_rows if layout[0] == "t" else a_columns))
-    number_type = _TYPES.get(spelling) or COMMON.get(dtype_in(spelling) or "")
+    number_type = _TYPES.get(spelling) or type_in(spelling)
     return Call(shape, int(batch[1]) if batch else 1, number_type, layout) if shape else None

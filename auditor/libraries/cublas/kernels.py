@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from auditor.libraries.names import NUMBER, dtype_in, identifier
+from auditor.libraries.names import CACHED_NAMES, NUMBER, identifier, type_in
 from auditor.model.bounds import ANY, Bounds, Shape, cdiv
 from auditor.model.gemm import Gemm, Operand
 from auditor.model.gpu import Gpu
 from auditor.model.kernel import Kernel, Role
-from auditor.model.numbers import BF16, COMMON, FP4, FP8, FP16, FP32, FP64, INT8, MXFP4, MXFP8, NVFP4, TF32, NumberType
+from auditor.model.numbers import BF16, FP4, FP8, FP16, FP32, FP64, INT8, MXFP4, MXFP8, NVFP4, TF32, NumberType
 from auditor.model.path import Path
 from auditor.model.signature import Signature
 
@@ -61,7 +61,7 @@ def width(path: Path, launch: Signature, gpu: Gpu, m: int) -> Bounds | None:
     return None if launch.workgroups % row_tiles else columns
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(CACHED_NAMES)
 def _by_name(name: str) -> Kernel | None:
     if re.search(r"splitKreduce_kernel|xmma_gemm\w*_execute_split_k_kernel|reduce_1Block_kernel", name):
         return Kernel(Role.FINISH)
@@ -85,7 +85,7 @@ def _by_name(name: str) -> Kernel | None:
 
 def _type_in(text: str) -> NumberType | None:
     """An instruction's shape, as in `s884gemm`, is no type."""
-    return COMMON.get(dtype_in(re.sub(r"[sdhi]\d+(x\d+x\d+)?gemm", "gemm", text)) or "")
+    return type_in(re.sub(r"[sdhi]\d+(x\d+x\d+)?gemm", "gemm", text))
 
 
 def _matrix_vector(name: str) -> Kernel | None:

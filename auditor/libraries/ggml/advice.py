@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from auditor.libraries.advising import Advice, Remedy
-from auditor.libraries.names import normalise, template_args
+from auditor.libraries.names import CACHED_NAMES, normalise, template_args
 from auditor.model.group import Group
 from auditor.model.step import Place
 
@@ -31,7 +31,7 @@ def hides_work(group: Group) -> bool:
     return may_be_gated and _has_fusion(group.launch.name)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(CACHED_NAMES)
 def _has_fusion(kernel: str) -> bool:
     name = normalise(kernel)
     return any(template_args(name, function)[at : at + 1] == ["true"] for function, at in _HAS_FUSION_AT.items())

@@ -3,10 +3,9 @@
 import re
 
 from auditor.libraries.blas import traced_call
-from auditor.libraries.names import NUMBER, dtype_in
+from auditor.libraries.names import NUMBER, type_in
 from auditor.model.bounds import Shape
 from auditor.model.call import Call
-from auditor.model.numbers import COMMON
 
 LOG_SETTING = "HIPBLASLT_LOG_MASK=32 or 128"
 
@@ -37,6 +36,6 @@ def _bench_command(text: str, source: str) -> Call | None:
     size = {axis: int(value) for axis, value in sizes}
     shape = Shape.of(source, m=size["n"], n=size["m"], k=size["k"])
     batch, spelling = re.search(rf"--batch_count +{NUMBER}", text), re.search(r"--a_type +(\w+)", text)
-    number_type = COMMON.get(dtype_in(spelling[1]) or "") if spelling else None
+    number_type = type_in(spelling[1]) if spelling else None
     layout = "".join(re.findall(r"--trans(?:pose)?[AB] +([NT])", text)).lower() or None
     return Call(shape, int(batch[1]) if batch else 1, number_type, layout) if shape else None
