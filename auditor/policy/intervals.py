@@ -41,6 +41,10 @@ def disjunction(*parts: Truths) -> Truths:
     return reduce(np.maximum, parts, np.asarray(FALSE))
 
 
+def any_true(verdicts: set[Truth]) -> Truth:
+    return True if True in verdicts else None if None in verdicts else False
+
+
 def unanimous(verdicts: set[Truth]) -> Truth:
     return next(iter(verdicts)) if len(verdicts) == 1 else None
 

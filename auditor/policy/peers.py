@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from auditor.columns import intern
 from auditor.model.group import Group, Rank
 from auditor.model.kernel import Role
 from auditor.model.path import Path
@@ -15,8 +16,7 @@ from auditor.shapes.reduced import RankRun
 
 def factorise(keys: Iterable[Hashable]) -> np.ndarray:
     """A code for each key. Equal keys share one, and codes count up from 0 as keys first appear."""
-    seen: dict[Hashable, int] = {}
-    return np.array([seen.setdefault(key, len(seen)) for key in keys], np.intp)
+    return intern(keys)[0].astype(np.intp)  # wide, since codes are multiplied to pair them
 
 
 class Kinds(NamedTuple):

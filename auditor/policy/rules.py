@@ -9,7 +9,7 @@ from auditor.frameworks import NamedKernel
 from auditor.model.gpu import Gpu
 from auditor.model.group import Group
 from auditor.policy.expressions import Expression
-from auditor.policy.intervals import Truth
+from auditor.policy.intervals import Truth, any_true
 from auditor.policy.names import TABLE_NAMES
 from auditor.policy.patterns import Pattern
 from auditor.policy.words import NumberTypes
@@ -45,8 +45,7 @@ class Scope:
         if self.family:
             truths["family"] = group.path.family.lower() in self.family
         if self.dtype:
-            each = {_TYPES.covers(word, dtype.lower()) if dtype else None for word in self.dtype}
-            truths["dtype"] = True if True in each else None if None in each else False
+            truths["dtype"] = any_true({_TYPES.covers(word, dtype.lower()) for word in self.dtype}) if dtype else None
         return truths
 
 

@@ -11,7 +11,7 @@ from auditor.libraries.tuning import Audited, Entry, Reader
 from auditor.libraries.tuning_files import Faults, Found, find
 from auditor.model.group import Group
 from auditor.model.path import Path
-from auditor.policy.intervals import Truth, unanimous
+from auditor.policy.intervals import Truth, any_true, unanimous
 
 
 @dataclass(frozen=True)
@@ -107,5 +107,4 @@ def _matches(path: Path, entry: Entry) -> Truth:
     """Whether the launch took one of the entry's choices. With no table there is nothing for it to differ from."""
     if not entry.choices:
         return True if entry.missing else None
-    truths = {choice.taken_by(path) for choice in entry.choices}
-    return True if True in truths else None if None in truths else False
+    return any_true({choice.taken_by(path) for choice in entry.choices})
