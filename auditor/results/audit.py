@@ -90,11 +90,6 @@ class Audit(Displayed):
         """That gives this audit."""
         return self.request.command()
 
-    @property
-    def shared_command(self) -> str:
-        """The same without its files' directories, for a pull request."""
-        return self.request.shared().command()
-
     def replay_command(self, finding: Finding) -> str:
         return self.request.replay_command(finding.rule)
 
