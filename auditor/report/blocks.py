@@ -86,6 +86,13 @@ def reworded(block: Block, change: Callable[[str], str]) -> Block:
     return block
 
 
+def table_of(columns: dict[str, list[str]], left: Sequence[str], caption: str = "") -> Table:
+    """Without the columns that say nothing."""
+    shown = {name: cells for name, cells in columns.items() if set(cells) - {"", "?"}}
+    alignment = "".join("l" if name in left else "r" for name in shown)
+    return Table(list(shown), list(zip(*shown.values(), strict=True)), alignment, caption)
+
+
 def first_items(texts: Sequence[str], limit: int) -> list[Block]:
     shown = list(texts[:limit])
     if len(texts) > limit:

@@ -10,7 +10,7 @@ from auditor.postmortem.diff import Diff
 from auditor.postmortem.pairs import Pair
 from auditor.postmortem.phases import PhaseDiff, Spread, StepTimes
 from auditor.postmortem.split import CAUSES, GEMM, WORK, Change
-from auditor.report.blocks import MAX_ROWS, Row, Table
+from auditor.report.blocks import MAX_ROWS, Row, Table, table_of
 from auditor.report.diff_words import idle_parts, rank_name
 from auditor.report.words import count, figure, sizes
 
@@ -21,13 +21,6 @@ _SHOWN_NS = 500  # less is 0.000 ms
 
 def ms(time_ns: float, observed: bool = True, sign: str = "") -> str:
     return f"{'' if observed else '~'}{figure(round(time_ns) / 1e6, sign)}"
-
-
-def table(columns: dict[str, list[str]], left: Sequence[str], caption: str = "") -> Table:
-    """Without the columns that say nothing."""
-    shown = {name: cells for name, cells in columns.items() if set(cells) - {"", "?"}}
-    alignment = "".join("l" if name in left else "r" for name in shown)
-    return Table(list(shown), list(zip(*shown.values(), strict=True)), alignment, caption)
 
 
 def more(rows: int, limit: int) -> str:
@@ -84,7 +77,8 @@ def steps(phases: Sequence[PhaseDiff]) -> Table:
     speedups = [
         f"{phase.phase or other} {_spread(phase.speedup, '{:.2f}'.format, 'x')}" for phase in phases if phase.speedup
     ]
-    return table(columns, ["phase"], f"Speed-up of like steps on the GPU: {', '.join(speedups)}." if speedups else "")
+    caption = f"Speed-up of like steps on the GPU: {', '.join(speedups)}." if speedups else ""
+    return table_of(columns, ["phase"], caption)
 
 
 def _spread(values: Spread, spell: Callable[[float], str], unit: str = "") -> str:
@@ -100,7 +94,7 @@ def by_m(bands: Sequence[Band], gpus: int, limit: int) -> Table:
         **_times(shown, gpus),
         "after is": [band.verdict for band in shown],
     }
-    return table(columns, ["path", "after is"], more(len(bands), limit))
+    return table_of(columns, ["path", "after is"], more(len(bands), limit))
 
 
 def gemms(bands: Sequence[Band], gpus: int, limit: int, wide: bool) -> Table:
@@ -121,7 +115,7 @@ def gemms(bands: Sequence[Band], gpus: int, limit: int, wide: bool) -> Table:
     columns |= _times(shown, gpus)
     if wide:
         columns["with quantisers"] = [_with_quantisers(band) for band in shown]
-    return table(columns, ["site", "type", "path"], more(len(bands), limit))
+    return table_of(columns, ["site", "type", "path"], more(len(bands), limit))
 
 
 def other_kernels(diff: Diff, limit: int, wide: bool) -> Table:
@@ -134,7 +128,7 @@ def other_kernels(diff: Diff, limit: int, wide: bool) -> Table:
         "after": [ms(k.after_ns, diff.observed) for k in kernels],
         "change": [ms(k.delta_ns, diff.observed, "+") for k in kernels],
     }
-    return table(columns, ["kernel", "cause"], more(len(diff.moved_kernels), limit))
+    return table_of(columns, ["kernel", "cause"], more(len(diff.moved_kernels), limit))
 
 
 def ranks(diff: Diff, limit: int) -> Table:
@@ -148,7 +142,7 @@ def ranks(diff: Diff, limit: int) -> Table:
     }
     for name, kinds in {"work": WORK, "GEMMs": GEMM, "waiting": ["waiting"], "idle": ["idle"]}.items():
         columns[name] = [ms(each.split.total(kinds).delta_ns, each.pairing.observed, "+") for each in shown]
-    return table(columns, ["rank"], more(len(devices), limit))
+    return table_of(columns, ["rank"], more(len(devices), limit))
 
 
 def bits(rows: Sequence[Bits], limit: int) -> Table:
@@ -168,7 +162,7 @@ def bits(rows: Sequence[Bits], limit: int) -> Table:
         "bits": [_outcome(each) for each in shown],
         "engine": [each[0].engine for each in shown],
     }
-    return table(columns, ["paths", "bits", "engine"], more(len(folded), limit))
+    return table_of(columns, ["paths", "bits", "engine"], more(len(folded), limit))
 
 
 def _range(ordered: Sequence[str]) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from auditor.replay.derive import crossover
 from auditor.replay.evidence import SEEDS, Evidence, Row
 from auditor.replay.statistics import CONFIDENCE
-from auditor.report.blocks import Block, Code, Heading, Items, Paragraph, Table
+from auditor.report.blocks import Block, Code, Heading, Items, Paragraph, Table, table_of
 from auditor.report.view import View
-from auditor.report.words import duration, figure, share
+from auditor.report.words import duration, share, us
 
 MAX_HEADER = 24
 
@@ -41,9 +41,6 @@ def blocks(evidence: Evidence) -> Iterator[Block]:
 
 
 def _table(rows: list[Row]) -> Table:
-    def us(time_ns: float | None) -> str:
-        return figure(time_ns / 1e3) if time_ns else ""
-
     a, b = (rows[0].a, rows[0].b) if max(len(rows[0].a), len(rows[0].b)) <= MAX_HEADER else ("first", "second")
     if a == b:
         b += " again"
@@ -61,9 +58,7 @@ def _table(rows: list[Row]) -> Table:
         "bit-identical": [{True: "yes", False: "no", None: ""}[row.bit_identical] for row in rows],
         "engine": [row.engine for row in rows],
     }
-    shown = {name: cells for name, cells in columns.items() if any(cells)}
-    alignment = "".join("l" if name in ("verdict", "bit-identical", "engine") else "r" for name in shown)
-    return Table(list(shown), list(zip(*shown.values(), strict=True)), alignment)
+    return table_of(columns, ["verdict", "bit-identical", "engine"])
 
 
 def _remarks(rows: list[Row]) -> list[str]:

@@ -20,7 +20,7 @@ from auditor.report.blocks import (
 )
 from auditor.report.evidence import bits_method, device_line
 from auditor.report.view import View
-from auditor.report.words import count, duration, figure, share
+from auditor.report.words import count, duration, share, us
 
 WORTH_ACTING_ON = 0.03  # of GEMM time; tuning gains about this much on a healthy run
 MOSTLY_RACED = 0.8  # as much as an audit has to see to pass
@@ -60,7 +60,7 @@ def _plan(race: Race) -> Iterator[Block]:
         [
             [
                 *(row.site, row.dtype, str(row.m), str(row.n), str(row.k), _sizes([row]), row.family),
-                *(_us(row.observed_ns), duration(row.time_ns), " ".join(row.engines)),
+                *(us(row.observed_ns), duration(row.time_ns), " ".join(row.engines)),
             ]
             for row in race.rows
         ],
@@ -158,8 +158,8 @@ def _row_table(rows: Sequence[RaceRow]) -> Table:
     headers = ["M", "N", "K", "ran", "observed us", "native us", "winner", "winner us", "speed-up", "same bits"]
     lines = [
         [
-            *(str(row.m), str(row.n), str(row.k), f"{row.family} {row.path}", _us(row.observed_ns), _us(row.ran_ns)),
-            *(row.winner or "failed", _us(row.winner_ns), f"{row.speedup:.2f}x" if row.speedup else "", _bits([row])),
+            *(str(row.m), str(row.n), str(row.k), f"{row.family} {row.path}", us(row.observed_ns), us(row.ran_ns)),
+            *(row.winner or "failed", us(row.winner_ns), f"{row.speedup:.2f}x" if row.speedup else "", _bits([row])),
         ]
         for row in rows
     ]
@@ -229,10 +229,6 @@ def _span(low: int, high: int) -> str:
 
 def _sizes(rows: Sequence[RaceRow]) -> str:
     return _span(min(row.m_min for row in rows), max(row.m_max for row in rows))
-
-
-def _us(time_ns: float | None) -> str:
-    return figure(time_ns / 1e3) if time_ns else ""
 
 
 def _bits(rows: Sequence[RaceRow]) -> str:

@@ -26,6 +26,11 @@ def duration(time_ns: float, sign: str = "") -> str:
     return f"{figure(time_ns / unit_ns, sign)} {unit}"
 
 
+def us(time_ns: float | None) -> str:
+    """A cell of a column in microseconds. Empty where there is no time."""
+    return figure(time_ns / 1e3) if time_ns else ""
+
+
 def two_digits(value: float) -> str:
     """An estimate, down to a thousandth."""
     return f"{round(float(f'{value:.2g}'), 3):,.10g}"
