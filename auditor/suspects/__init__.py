@@ -10,7 +10,7 @@ from auditor.libraries.advising import advise
 from auditor.model.group import Group
 from auditor.model.path import UNRECOGNISED
 from auditor.policy.findings import Finding, Flagged, ranked
-from auditor.policy.judge import Judgement
+from auditor.policy.judgement import Judgement
 from auditor.shapes.reduced import RankRun
 from auditor.suspects.headroom import Headroom
 from auditor.suspects.rates import Rates
