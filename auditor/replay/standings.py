@@ -8,9 +8,7 @@ import pandas as pd
 
 from auditor.libraries.engines import Value
 from auditor.notebook import Displayed
-from auditor.replay.evidence import Mismatch
-
-SCHEMA = 1
+from auditor.replay.evidence import SCHEMA, Mismatch
 
 
 @dataclass
