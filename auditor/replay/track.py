@@ -15,6 +15,7 @@ from auditor import version
 from auditor.errors import InputError
 from auditor.kernels.problem import Problem
 from auditor.libraries.engines import Candidate, Setup, with_setup
+from auditor.model.bounds import cdiv
 from auditor.replay import worker
 from auditor.replay.evidence import SEEDS, Mismatch
 from auditor.replay.readings import Checked, Machine, Timing
@@ -88,7 +89,7 @@ class Track:
         for index, candidate in enumerate(candidates):
             by_setup[candidate.setup].append(index)
         setups, timings = list(by_setup), [Timing() for _ in candidates]
-        turns, rounds_each = (setups, rounds) if len(setups) == 1 else (setups + setups[::-1], -(-rounds // 2))
+        turns, rounds_each = (setups, rounds) if len(setups) == 1 else (setups + setups[::-1], cdiv(rounds, 2))
         for setup in turns:
             indices = by_setup[setup]
             parts = self._stand(setup).times(problem, [candidates[index] for index in indices], rounds_each)

@@ -10,6 +10,7 @@ from auditor.libraries.engines import Settings, Tables, Tuned
 from auditor.libraries.triton_gemms.tables import blockwise_file
 from auditor.libraries.triton_gemms.tables_experts import expert_file
 from auditor.libraries.triton_gemms.tables_nearest import USUAL_BLOCK, Engine, Variant
+from auditor.model.bounds import cdiv
 from auditor.model.gpu import Gpu
 
 
@@ -33,7 +34,7 @@ def _writer(names: Callable[[Problem, Gpu], list[str]]) -> Callable[[Sequence[Tu
         for entry in sorted(entries, key=lambda entry: entry.time_ns):  # the costlier of two takes a shared key
             for name in names(entry.problem, gpu):
                 for m in (entry.m_min, entry.m_max):  # so that every M between them has one as its nearest
-                    tables[name][-(-m // entry.problem.top_k)] = entry.settings
+                    tables[name][cdiv(m, entry.problem.top_k)] = entry.settings
         return {name: json.dumps(dict(sorted(table.items())), indent=4) + "\n" for name, table in tables.items()}
 
     return write
