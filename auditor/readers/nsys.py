@@ -115,9 +115,8 @@ def _last_call_ns(db: Database) -> int:
     """Calls are stored nearly in order, so the last rows spare a scan."""
     if "end" not in db.column_names(CALLS):
         return 0
-    return db.rows(f"select ifnull(max(end + 0), 0) from (select end from {CALLS} order by rowid desc limit 1000)")[0][
-        0
-    ]
+    last_rows = f"select end from {CALLS} order by rowid desc limit 1000"
+    return db.rows(f"select ifnull(max(end + 0), 0) from ({last_rows})")[0][0]
 
 
 def _other_work(db: Database) -> pd.DataFrame:
