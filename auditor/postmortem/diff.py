@@ -54,15 +54,15 @@ class Diff(Displayed):
 
     @property
     def gap_ns(self) -> int:
-        return sum(self.causes_ns.values())
+        return self.split.gap_ns()
 
     @property
     def busy_gap_ns(self) -> int:
-        return sum(self.causes_ns[kind] for kind in BUSY)
+        return self.split.gap_ns(BUSY)
 
     @property
     def gemm_gap_ns(self) -> int:
-        return sum(self.causes_ns[kind] for kind in GEMM)
+        return self.split.gap_ns(GEMM)
 
     @property
     def matched_share(self) -> float:

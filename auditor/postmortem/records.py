@@ -78,17 +78,14 @@ def of_pairs(pairs: list[Pair]) -> list[Record]:
 
 
 def _totals(split: Split) -> Record:
-    def gap_ns(kinds: tuple[str, ...]) -> int:
-        return sum(round(split.causes[kind].delta_ns) for kind in kinds)
-
     return {
         "before_ns": round(split.total().before_ns),
-        "gap_ns": gap_ns(tuple(split.causes)),
+        "gap_ns": split.gap_ns(),
         "busy_before_ns": round(split.total(BUSY).before_ns),
-        "busy_gap_ns": gap_ns(BUSY),
-        "work_gap_ns": gap_ns(WORK),
+        "busy_gap_ns": split.gap_ns(BUSY),
+        "work_gap_ns": split.gap_ns(WORK),
         "gemm_before_ns": round(split.total(GEMM).before_ns),
-        "gemm_gap_ns": gap_ns(GEMM),
+        "gemm_gap_ns": split.gap_ns(GEMM),
     }
 
 

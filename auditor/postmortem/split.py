@@ -60,6 +60,10 @@ class Split:
     def total(self, kinds: Iterable[str] = CAUSES) -> Change:
         return _sum([self.causes[kind] for kind in kinds])
 
+    def gap_ns(self, kinds: Iterable[str] = CAUSES) -> int:
+        """Each cause is rounded first, so that the causes as reported add up to it."""
+        return sum(round(self.causes[kind].delta_ns) for kind in kinds)
+
     def real_causes(self, kinds: Iterable[str] = WORK) -> list[str]:
         """Those beyond noise, the largest first."""
         real = [kind for kind in kinds if self.causes[kind].beyond_noise]
