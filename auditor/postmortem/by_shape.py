@@ -9,7 +9,7 @@ import numpy as np
 from auditor.policy.estimates import nominal_m
 from auditor.postmortem import curves
 from auditor.postmortem.curves import Point
-from auditor.postmortem.pairs import Pairing, Routes, same_other_kernels, timeline_of
+from auditor.postmortem.pairs import Pairing, Routes, same_other_kernels, timeline_of, tokens_by_kind
 from auditor.shapes.reduced import RankRun
 
 SAME_LENGTH = 0.02  # runs whose work differs by less are not scaled
@@ -84,7 +84,7 @@ def _scale(before: RankRun, after: RankRun, ours: list[Point], theirs: list[Poin
 def _tokens(run: RankRun) -> float:
     """0 unless most GEMM time is in steps of a known size."""
     timeline = timeline_of(run)
-    tokens = np.array([*(kind.tokens or 0 for kind in run.steps.kinds), 0])
+    tokens = tokens_by_kind(run)
     known = timeline.gemm_ns[tokens[timeline.gemm_kind] > 0].sum() > timeline.gemm_ns.sum() / 2
     return float(tokens[timeline.step_kind].sum()) if known else 0
 

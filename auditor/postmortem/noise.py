@@ -4,7 +4,7 @@ import numpy as np
 
 from auditor.columns import Column
 from auditor.postmortem import by_step
-from auditor.postmortem.pairs import Basis, Pair, Pairing, timeline_of
+from auditor.postmortem.pairs import Basis, Pair, Pairing, timeline_of, tokens_by_kind
 from auditor.shapes.reduced import RankRun
 from auditor.shapes.timeline import OtherTimes, Part
 
@@ -38,7 +38,7 @@ def chance_ns(before: RankRun, after: RankRun, pairing: Pairing) -> Column:
 def _variance(run: RankRun, time_ns: Column, weights: Column) -> Column:
     """Of each column's weighted total, from how far the steps of one known size differ among themselves."""
     step_kind = timeline_of(run).step_kind
-    sized = np.array([*(bool(kind.tokens) for kind in run.steps.kinds), False])[step_kind]
+    sized = tokens_by_kind(run)[step_kind] != 0
     kind, time_ns = step_kind[sized], time_ns[sized]
     steps = np.bincount(kind)[kind]
     variance = np.zeros(len(Part))

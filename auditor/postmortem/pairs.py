@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from auditor.columns import Column
 from auditor.model.bounds import Bounds, Box
 from auditor.model.group import Group
@@ -73,6 +75,11 @@ class Pairing:
 def timeline_of(run: RankRun) -> Timeline:
     assert run.timeline
     return run.timeline
+
+
+def tokens_by_kind(run: RankRun) -> Column:
+    """For each kind of step, and last for all outside steps; 0 where unknown."""
+    return np.array([*(kind.tokens or 0 for kind in run.steps.kinds), 0])
 
 
 class Routes(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from auditor.columns import Column
 from auditor.model.step import Phase
-from auditor.postmortem.pairs import Pairing, timeline_of
+from auditor.postmortem.pairs import Pairing, timeline_of, tokens_by_kind
 from auditor.shapes.reduced import RankRun
 from auditor.shapes.timeline import BUSY, Part
 
@@ -73,7 +73,7 @@ def _times(run: RankRun, rows: Column) -> StepTimes | None:
     if not len(rows):
         return None
     timeline = timeline_of(run)
-    tokens = np.array([kind.tokens or 0 for kind in run.steps.kinds])[timeline.step_kind[rows]]
+    tokens = tokens_by_kind(run)[timeline.step_kind[rows]]
     busy_ns = timeline.time_ns[rows, BUSY].sum(axis=1)
     wall_ns = timeline.time_ns[rows, : Part.PAUSES].sum(axis=1)
     return StepTimes(

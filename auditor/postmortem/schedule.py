@@ -8,7 +8,7 @@ import numpy as np
 from auditor.columns import Column
 from auditor.model.step import Phase
 from auditor.postmortem.curves import Interpolation, interpolate
-from auditor.postmortem.pairs import timeline_of
+from auditor.postmortem.pairs import timeline_of, tokens_by_kind
 from auditor.shapes.reduced import RankRun
 from auditor.shapes.timeline import BUSY
 
@@ -19,7 +19,7 @@ class Schedule:
         rows = len(kinds) + 1
         kind = timeline.step_kind % rows
         self.steps = np.bincount(kind, timeline.step_kind >= 0, rows)
-        self.tokens = np.array([*(each.tokens or 0 for each in kinds), 0], float) * (self.steps > 0)  # 0 if unknown
+        self.tokens = tokens_by_kind(run).astype(float) * (self.steps > 0)  # 0 if unknown
         self.phase = np.array([*(each.phase for each in kinds), Phase.UNKNOWN])
         self.time_ns = np.column_stack([np.bincount(kind, part_ns, rows) for part_ns in timeline.time_ns.T])
 
