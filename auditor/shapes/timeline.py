@@ -10,7 +10,7 @@ from enum import IntEnum, auto
 import numpy as np
 import pandas as pd
 
-from auditor.columns import Column, distinct, take
+from auditor.columns import Column, distinct, intern, take
 from auditor.model.kernel import Role
 from auditor.model.signature import Signature
 from auditor.shapes.rows import KernelRows
@@ -218,8 +218,8 @@ def _by_step(ordered: _Ordered, rows: int, has_hidden: bool) -> tuple[Column, Co
 
 
 def _others(signatures: list[Signature], signature: Column, part: Column, kind: Column, time_ns: Column) -> OtherTimes:
-    name_of_signature, names = pd.factorize(np.array([each.name for each in signatures], object))
+    name_of_signature, names = intern(each.name for each in signatures)
     name = name_of_signature[signature]
     codes, example = distinct(name, part, kind)
     totals = np.bincount(codes), np.bincount(codes, time_ns)
-    return OtherTimes(list(names), name[example], part[example], kind[example], *totals)
+    return OtherTimes(names, name[example], part[example], kind[example], *totals)
