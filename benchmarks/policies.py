@@ -5,17 +5,15 @@ CPU time and the peak memory of a whole process, whose count of flagged launches
 """
 
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import yaml
+from postmortem import ROOT, measure
 
-ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "traces"))
 
-from construct import Launch, gpu, sized, sm120_gemm, write  # noqa: E402
+from construct import Launch, gpu, sized, sm120_gemm, write
 
 SMALL_M = 64
 WEIGHTS_A_STEP = 4
@@ -64,16 +62,9 @@ def save_policy(path, rules):
     return path
 
 
-def measure(checkout, arguments, count, expected):
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    with subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=checkout, env=environment
-    ) as child:
-        printed = child.stdout.read()
-        _, _, usage = os.wait4(child.pid, 0)
-    if count(printed) != expected:
-        sys.exit(f"{arguments} in {checkout} flagged {count(printed)} launches, not {expected}")
-    return f"{usage.ru_utime + usage.ru_stime:6.1f} s {usage.ru_maxrss / 1000:6.0f} MB"
+def figures(checkout, arguments, count, expected):
+    cpu_s, memory_mb = measure([sys.executable, *arguments], checkout, lambda out: count(out) == expected)
+    return f"{cpu_s:6.1f} s {memory_mb:6.0f} MB"
 
 
 def in_json(printed):
@@ -96,6 +87,6 @@ if __name__ == "__main__":
         trace, policy, flagged = make(folder, *sizes)
         for checkout in (ROOT, *others) if name in COMPARED else (ROOT,):
             command = ["-m", "auditor", trace, "--rules", policy, "--format", "json"]
-            by_command = measure(checkout, command, in_json, flagged)
-            by_python = measure(checkout, ["-c", THROUGH_PYTHON, trace, policy], int, flagged)
+            by_command = figures(checkout, command, in_json, flagged)
+            by_python = figures(checkout, ["-c", THROUGH_PYTHON, trace, policy], int, flagged)
             print(f"{name:24} {checkout.name:12} command {by_command}   Python {by_python}", flush=True)
