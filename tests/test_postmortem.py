@@ -3,6 +3,7 @@ import dataclasses
 import json
 import re
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -395,6 +396,13 @@ def test_the_page_shows_wins_and_losses_and_names_its_runs(browse):
     assert len(subtitles) == 2 and all("H100" in text and " ms " in text for text in subtitles)
     speedups = page.evaluate("document.querySelectorAll('.js-plotly-plot')[1].data.flatMap(trace => trace.y)")
     assert min(speedups) < 0.9 and max(speedups) > 2
+
+
+def test_the_labels_of_m_do_not_overlap(browse):
+    page = browse(auditor.render(diff("moe-fp8-grouped", "moe-fp8-triton"), "html"))
+    ticks = page.locator(".js-plotly-plot").nth(1).locator(".xtick text").all()
+    spans = sorted((box["x"], box["x"] + box["width"]) for box in (tick.bounding_box() for tick in ticks))
+    assert len(spans) >= 5 and all(right < left for (_, right), (left, _) in pairwise(spans))
 
 
 def test_evidence_of_the_first_release_gives_its_bits_and_is_told_from_these_runs():

@@ -95,7 +95,7 @@ def _speedups(diff: Diff, pairs: list[Pair], runs: str) -> Chart:
         "Speed-up by M: above 1 the run after wins",
         traces,
         covers,
-        xaxis=log_axis("M (tokens, or token-expert pairs)") | {"nticks": 20},
+        xaxis=log_axis("M (tokens, or token-expert pairs)"),
         yaxis=log_axis(f"time before / time after ({'partly estimated' if estimated else 'observed'})"),
         shapes=[level],
         showlegend=True,
