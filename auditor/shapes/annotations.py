@@ -7,7 +7,7 @@ import re
 from auditor import libraries
 from auditor.frameworks import FRAMEWORKS
 from auditor.frameworks.framework import Weights
-from auditor.libraries.names import NUMBER, dtype_in
+from auditor.libraries.names import NUMBER, type_in
 from auditor.model.bounds import Shape
 from auditor.model.call import Call
 from auditor.model.step import Phase, Step
@@ -91,7 +91,7 @@ def _operator(name: str, text: str) -> Call | None:
     if x[-1] != k or len(w) != (3 if operator.batched else 2):
         return None
     shape = Shape.of("operator", m=x[-2] if operator.batched else math.prod(x[:-1]), n=n, k=k)
-    number_type = libraries.number_type(dtype_in(json.loads(found[2])[operator.x_at])) if found[2] else None
+    number_type = type_in(json.loads(found[2])[operator.x_at]) if found[2] else None
     batch = x[0] if operator.batched else 1
     return Call(shape, batch, number_type, bias=operator.bias, k_is_packed=True) if shape else None
 
