@@ -17,7 +17,7 @@ GOOD, UNSURE, BAD, NEUTRAL = "#1a7f4b", "#b7791f", "#c5303a", "#8a94a6"  # as in
 
 def log_axis(title: str) -> dict[str, Any]:
     """Without a format, Plotly labels 2,000 as 2. With more ticks, their labels collide."""
-    return {"title": title, "type": "log", "tickformat": ",~r", "nticks": 5}
+    return {"title": title, "type": "log", "tickformat": ",~r", "nticks": 6}
 
 
 M_AXIS = log_axis("M (tokens)")
